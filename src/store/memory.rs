@@ -1,0 +1,134 @@
+//! Buckets in this process, in many small shards so that growing, sweeping or saving one never holds up the rest.
+
+mod shard;
+#[cfg(test)]
+mod tests;
+
+use std::hash::BuildHasher;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use foldhash::quality::RandomState;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use self::shard::Shard;
+use super::Key;
+use crate::bucket::{self, Charge, State, Verdict};
+use crate::clock::{Clock, Now};
+
+/// At most this many buckets share a shard, on average, when the store is full. Scanning them takes microseconds.
+const SHARD_SIZE: usize = 2_048;
+
+pub struct MemoryStore {
+    shards: Box<[Mutex<Shard>]>,
+    /// Seeded at random, so that nobody can aim keys at one shard or slot.
+    hasher: RandomState,
+    clock: Arc<dyn Clock>,
+    max_buckets: usize,
+    buckets: AtomicUsize,
+    evictions: AtomicU64,
+}
+
+impl MemoryStore {
+    pub fn new(max_buckets: usize, clock: Arc<dyn Clock>) -> Self {
+        let hasher = RandomState::default();
+        let shards = max_buckets.div_ceil(SHARD_SIZE).next_power_of_two();
+        let shards = (0..shards).map(|_| Mutex::new(Shard::new(hasher.clone()))).collect();
+        Self { shards, hasher, clock, max_buckets, buckets: 0.into(), evictions: 0.into() }
+    }
+
+    /// Settles one call atomically. `keys` are distinct, and name the bucket of each charge.
+    pub fn take(&self, keys: &[Key], charges: &[Charge]) -> Verdict {
+        self.update(keys, |states, now| {
+            let before = SmallVec::<[State; 4]>::from_slice(states);
+            let verdict = bucket::settle(charges, states, now);
+            for ((charge, state), before) in charges.iter().zip(states).zip(before) {
+                if !charge.changes_state() {
+                    *state = before;
+                }
+            }
+            verdict
+        })
+    }
+
+    /// Lets `change` read and write the states of distinct `keys` while no other thread can.
+    pub fn update<T>(&self, keys: &[Key], change: impl FnOnce(&mut [State], Now) -> T) -> T {
+        // Every thread locks in the same order, so none can deadlock.
+        let mut order: SmallVec<[usize; 4]> = keys.iter().map(|key| self.shard_of(key)).collect();
+        order.sort_unstable();
+        order.dedup();
+        let mut locked: SmallVec<[_; 4]> = order.iter().map(|&shard| self.shards[shard].lock()).collect();
+        let lock_of = |key| order.partition_point(|&shard| shard < self.shard_of(key));
+
+        let mut states = SmallVec::<[State; 4]>::new();
+        let mut slots = SmallVec::<[_; 4]>::new();
+        for key in keys {
+            let lock = lock_of(key);
+            let found = locked[lock].find(key);
+            states.push(found.map_or_else(State::default, |slot| *locked[lock].state(slot)));
+            slots.push((lock, found));
+        }
+        // Read under the locks, so that each bucket sees time run forwards.
+        let now = self.clock.now();
+        let result = change(&mut states, now);
+
+        // Evicting moves slots, so the buckets that have one are written before any is added.
+        for (&(lock, found), state) in slots.iter().zip(&states) {
+            if let Some(slot) = found {
+                *locked[lock].state(slot) = *state;
+            }
+        }
+        for ((&(lock, found), state), key) in slots.iter().zip(&states).zip(keys) {
+            if found.is_none() && state.matters(now) {
+                self.add(&mut locked[lock], *key, *state, now);
+            }
+        }
+        result
+    }
+
+    fn add(&self, shard: &mut Shard, key: Key, state: State, now: Now) {
+        if self.buckets.load(Relaxed) >= self.max_buckets || shard.is_full() {
+            let evicted = shard.evict(now);
+            self.buckets.fetch_sub(evicted.buckets, Relaxed);
+            self.evictions.fetch_add(evicted.that_mattered as u64, Relaxed);
+        }
+        shard.add(key, state);
+        self.buckets.fetch_add(1, Relaxed);
+    }
+
+    fn shard_of(&self, key: &Key) -> usize {
+        // A shard's own table uses the lowest and highest bits of the same hash.
+        (self.hasher.hash_one(key) >> 24) as usize & (self.shards.len() - 1)
+    }
+
+    pub fn shards(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Forgets the buckets of one shard that are full again.
+    pub fn sweep(&self, shard: usize) {
+        if let Some(shard) = self.shards.get(shard) {
+            let mut shard = shard.lock();
+            self.buckets.fetch_sub(shard.sweep(self.clock.now()), Relaxed);
+        }
+    }
+
+    /// A copy of one shard's buckets.
+    pub fn snapshot(&self, shard: usize) -> Vec<(Key, State)> {
+        self.shards.get(shard).map_or_else(Vec::new, |shard| shard.lock().to_vec())
+    }
+
+    pub fn now(&self) -> Now {
+        self.clock.now()
+    }
+
+    pub fn buckets(&self) -> usize {
+        self.buckets.load(Relaxed)
+    }
+
+    /// How many buckets were forgotten before they were full, to make room.
+    pub fn evictions(&self) -> u64 {
+        self.evictions.load(Relaxed)
+    }
+}
