@@ -1,8 +1,32 @@
 //! The immutable tree of rules, and finding the rule for a descriptor.
+//!
+//! ```text
+//! files ──► yaml ──► node ──► schema ──► compile ──► RuleSet ──► index, diagnosis
+//! ```
 
-use std::path::PathBuf;
+mod compile;
+mod files;
+mod index;
+mod node;
+mod problem;
+mod quantity;
+mod read;
+mod schema;
+mod spelling;
+mod watcher;
+mod yaml;
+
+use std::fmt;
 use std::time::Duration;
 
+use foldhash::HashMap;
+
+use self::compile::Compiler;
+pub use self::files::RuleFiles;
+use self::index::{Index, RuleId};
+pub use self::problem::{Problem, Problems, Source};
+pub use self::schema::json_schema;
+pub use self::watcher::Watcher;
 use crate::call::Entry;
 use crate::limit::{Limit, Quota, UnitLimits};
 
@@ -10,6 +34,9 @@ use crate::limit::{Limit, Quota, UnitLimits};
 #[derive(Debug, Default)]
 pub struct RuleSet {
     domains: Vec<Domain>,
+    positions: HashMap<Box<[u8]>, usize>,
+    limit_count: usize,
+    warnings: Vec<Problem>,
 }
 
 #[derive(Debug)]
@@ -18,6 +45,7 @@ pub struct Domain {
     /// Its position in [`RuleSet::domains`].
     pub index: usize,
     rules: Vec<Rule>,
+    lookup: Index,
 }
 
 /// One node of the tree.
@@ -25,6 +53,7 @@ pub struct Domain {
 pub struct Rule {
     /// The way to it, such as `plan=pro/api_key`.
     pub path: String,
+    pub source: Source,
     /// Empty where the rule sets no limit.
     pub limits: Vec<RuleLimit>,
     pub shadow: bool,
@@ -35,8 +64,9 @@ pub struct Rule {
     /// For each level down to here with `share_threshold`: the entry's position, and the pattern that stands in
     /// for its value. The pattern is part of the stored format.
     pub shared: Vec<(usize, String)>,
-    /// The positions of the entries whose values show in metrics.
+    /// The positions of the entries whose values show in metrics. Shared entries are never among them.
     pub metric_entries: Vec<usize>,
+    parent: Option<RuleId>,
 }
 
 #[derive(Debug)]
@@ -54,17 +84,50 @@ pub struct RuleLimit {
 }
 
 impl RuleSet {
+    /// Compiles the text of one rule file.
+    pub fn from_yaml(text: &str, unit_limits: UnitLimits) -> Result<Self, Problems> {
+        let mut compiler = Compiler::new(unit_limits);
+        compiler.add_file("rules", text.as_bytes());
+        compiler.finish()
+    }
+
+    /// Compiles documents built in code. Each has the shape of a rule file, and a name that stands in for file and
+    /// line in messages.
+    pub fn from_values(
+        documents: impl IntoIterator<Item = (String, serde_json::Value)>,
+        unit_limits: UnitLimits,
+    ) -> Result<Self, Problems> {
+        let mut compiler = Compiler::new(unit_limits);
+        for (name, document) in documents {
+            compiler.add_value(&name, &document);
+        }
+        compiler.finish()
+    }
+
     pub fn domains(&self) -> &[Domain] {
         &self.domains
     }
 
     pub fn domain(&self, name: &[u8]) -> Option<&Domain> {
-        self.domains.iter().find(|domain| domain.name.as_bytes() == name)
+        self.domains.get(*self.positions.get(name)?)
     }
 
-    /// Compiles the text of one rule file.
-    pub fn from_yaml(_text: &str, _unit_limits: UnitLimits) -> Result<Self, Problems> {
-        Err(Problems)
+    /// One more than the largest [`RuleLimit::index`].
+    pub fn limit_count(&self) -> usize {
+        self.limit_count
+    }
+
+    /// What loaded, but is unlikely to do what its author meant.
+    pub fn warnings(&self) -> &[Problem] {
+        &self.warnings
+    }
+}
+
+/// Writes the counts, such as `1 domain, 3 limits`.
+impl fmt::Display for RuleSet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counted = spelling::counted;
+        write!(f, "{}, {}", counted(self.domains.len(), "domain"), counted(self.limit_count, "limit"))
     }
 }
 
@@ -75,8 +138,12 @@ impl Domain {
     }
 
     /// The rule at which the entries end.
-    pub fn find(&self, _entries: &[Entry]) -> Option<&Rule> {
-        None
+    pub fn find(&self, entries: &[Entry]) -> Option<&Rule> {
+        Some(self.rule(self.lookup.descend(None, entries)?))
+    }
+
+    fn rule(&self, id: RuleId) -> &Rule {
+        &self.rules[id as usize]
     }
 }
 
@@ -85,39 +152,36 @@ impl Rule {
     pub fn label<'a>(&'a self, limit: &'a RuleLimit) -> &'a str {
         limit.name.as_deref().unwrap_or(&self.path)
     }
+
+    /// One of its limits in words, with its name and all that the rule adds to it.
+    pub fn describe(&self, limit: &RuleLimit) -> String {
+        let notes = [
+            (!self.shared.is_empty()).then(|| "shared by all matching values".to_owned()),
+            self.shadow.then(|| "shadow mode".to_owned()),
+            self.quota_mode.then(|| "quota mode".to_owned()),
+            (!self.replaces.is_empty()).then(|| format!("replaces {}", self.replaces.join(" and "))),
+        ];
+        let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
+        notes.iter().flatten().fold(format!("{name}{limit}"), |words, note| format!("{words}, {note}"))
+    }
 }
 
-/// Everything that is wrong with a set of rules.
-#[derive(Debug, thiserror::Error)]
-#[error("rules cannot be compiled yet")]
-pub struct Problems;
-
-/// Where rule files are.
-#[derive(Clone, Debug, Default)]
-pub struct RuleFiles {
-    /// Files and folders.
-    pub paths: Vec<PathBuf>,
-    /// Find files as envoyproxy/ratelimit does: any extension counts, and a path that is missing or holds no file
-    /// is no error.
-    pub lenient: bool,
-    pub unit_limits: UnitLimits,
-}
-
-/// Notices changes to rule files.
-pub struct Watcher(pub RuleFiles);
-
-impl Watcher {
-    pub fn new(files: RuleFiles) -> Self {
-        Self(files)
-    }
-
-    /// Reads and compiles the files now.
-    pub fn load(&mut self) -> Result<RuleSet, Problems> {
-        Err(Problems)
-    }
-
-    /// Compiles the files if they differ from the last load and two polls in a row agree on them.
-    pub fn poll(&mut self) -> Option<Result<RuleSet, Problems>> {
-        None
+/// Writes the limit in words, such as `10 per minute, token bucket with burst 5`.
+impl fmt::Display for RuleLimit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.bound {
+            None => return f.write_str("unlimited"),
+            Some((limit, _)) if limit.capacity == 0 => return f.write_str("denies everything"),
+            Some((limit, quota)) if limit.is_window() => write!(f, "{quota}, fixed window")?,
+            Some((limit, quota)) => write!(f, "{quota}, token bucket with burst {}", limit.capacity)?,
+        }
+        if !self.max_delay.is_zero() {
+            write!(f, ", waits up to {}", humantime::format_duration(self.max_delay))?;
+        }
+        match self.overdraft {
+            Some(true) => f.write_str(", with overdraft"),
+            Some(false) => f.write_str(", no overdraft"),
+            None => Ok(()),
+        }
     }
 }

@@ -1,0 +1,152 @@
+//! Matching, by example and against a matcher that tries every rule.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+
+use ipnet::IpNet;
+use proptest::{collection::vec, prelude::*, sample::select};
+use serde_json::{Value, json};
+
+use crate::call::{Descriptor, Entry};
+use crate::limit::UnitLimits;
+use crate::rules::RuleSet;
+
+#[test]
+fn each_level_prefers_value_then_cidr_then_wildcard_then_regex_then_key() {
+    let rules = r#"
+        domain: d
+        descriptors:
+          - {key: k}
+          - {key: k, regex: '1.*|\w+\.txt'}
+          - {key: k, regex: 'a.b|\d+'}
+          - {key: k, value: "10.*"}
+          - {key: k, value: "*.1"}
+          - {key: k, cidr: [10.0.0.0/8, "fd00::/8"]}
+          - {key: k, cidr: 10.1.0.0/16}
+          - {key: k, value: 10.1.0.1}
+          - {key: k, value: 0.0.0.0/0}
+          - {key: any, value: "*"}
+          - {key: plan, value: pro, descriptors: [{key: user}]}
+          - {key: plan, value: "", descriptors: [{key: team}]}
+    "#;
+    let rules = RuleSet::from_yaml(rules, UnitLimits::Window).unwrap();
+    for (descriptor, expected) in [
+        ("k=10.1.0.1", Some("k=10.1.0.1")),
+        ("k=10.1.0.2", Some("k in 10.1.0.0/16")),
+        ("k=::ffff:10.1.0.2", Some("k in 10.1.0.0/16")),
+        ("k=10.1.2.0/24", Some("k in 10.1.0.0/16")),
+        ("k=10.0.0.0/15", Some("k in 10.0.0.0/8,fd00::/8")),
+        ("k=fd12::1", Some("k in 10.0.0.0/8,fd00::/8")),
+        ("k=10.x.1", Some("k=10.*")),
+        ("k=11.0.0.1", Some("k=*.1")),
+        ("k=12", Some(r"k~1.*|\w+\.txt")),
+        ("k=22", Some(r"k~a.b|\d+")),
+        (r"k=a\x0ab", Some(r"k~a.b|\d+")),
+        (r"k=a\xffb", Some(r"k~a.b|\d+")),
+        (r"k=22\x0a", Some("k")),
+        ("k=x22", Some("k")),
+        ("k=9.9.9.9", Some("k")),
+        ("k=0.0.0.0/0", Some("k=0.0.0.0/0")),
+        ("k=", Some("k")),
+        ("any=", Some("any=*")),
+        (r"any=\xff\x0a", Some("any=*")),
+        ("plan=pro,user=a", Some("plan=pro/user")),
+        ("plan=free,team=a", Some("plan/team")),
+        ("plan=pro,team=a", None),
+        ("k=a,k=a", None),
+        ("K=a", None),
+        ("", None),
+    ] {
+        let entries = descriptor.parse::<Descriptor>().unwrap().entries;
+        assert_eq!(rules.domain(b"d").unwrap().find(&entries).map(|rule| &*rule.path), expected, "{descriptor}");
+    }
+}
+
+/// Compiles rules for the key `k`, each given by its `field`, and returns the position of the one that matches.
+fn indexed(field: &str, texts: &[String]) -> impl Fn(&[u8]) -> Option<usize> + use<> {
+    let rules: Vec<Value> = texts.iter().map(|text| json!({"key": "k", field: text})).collect();
+    let document = ("test".into(), json!({"domain": "d", "descriptors": rules}));
+    let rules = RuleSet::from_values([document], UnitLimits::Window).unwrap();
+    move |value| {
+        let domain = &rules.domains()[0];
+        let found = domain.find(&[Entry { key: "k".into(), value: value.to_vec().into() }])?;
+        domain.rules().iter().position(|rule| std::ptr::eq(rule, found))
+    }
+}
+
+fn distinct<T: PartialEq + Clone>(items: Vec<T>) -> Vec<T> {
+    (0..items.len()).filter(|&at| !items[..at].contains(&items[at])).map(|at| items[at].clone()).collect()
+}
+
+fn joined(pieces: &'static [&'static str], length: std::ops::Range<usize>) -> impl Strategy<Value = String> {
+    vec(select(pieces), length).prop_map(|pieces| pieces.concat())
+}
+
+fn values() -> impl Strategy<Value = Vec<Vec<u8>>> {
+    vec(vec(select(&b"aaabbb//A1\n\xff"[..]), 0..12), 200)
+}
+
+fn naive(regexes: impl Iterator<Item = String>) -> impl Fn(&[u8]) -> Option<usize> {
+    let regexes: Vec<_> =
+        regexes.map(|text| regex::bytes::Regex::new(&format!("(?s-u)^(?:{text})$")).unwrap()).collect();
+    move |value| regexes.iter().position(|regex| regex.is_match(value))
+}
+
+fn addresses() -> impl Strategy<Value = IpAddr> {
+    // Few bits vary, so that networks nest.
+    prop_oneof![
+        any::<u32>().prop_map(|bits| Ipv4Addr::from_bits(bits & 0xC101_0103).into()),
+        any::<u128>().prop_map(|bits| Ipv6Addr::from_bits(bits & (0xC1 << 120 | 1 << 64 | 3)).into()),
+    ]
+}
+
+const REGEX_PIECES: &[&str] = &[
+    "a", "b", "ab", "/", "/a", "1", "A", ".", ".*", r"\d+", "[ab]+", "(a|b/)", "(ab|/1)+", "(?i:ab)", "(b/)?", r"\b",
+    "(^a|b)", "$", "|", "(a|)", "[^/]*", "(/a){2}",
+];
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(48))]
+
+    #[test]
+    fn wildcards_match_as_if_tried_in_file_order(
+        texts in vec((joined(&["a", "b", "/", "A", "*"], 0..4), joined(&["a", "b", "/", "1", "*"], 1..4)), 1..60),
+        values in values(),
+    ) {
+        let texts = distinct(texts.iter().map(|(head, tail)| format!("{head}*{tail}")).collect());
+        let (indexed, naive) = (indexed("value", &texts), naive(texts.iter().map(|text| text.replace('*', ".*"))));
+        for value in values {
+            prop_assert_eq!(indexed(&value), naive(&value), "{}", value.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn regexes_match_as_if_tried_in_file_order(
+        texts in vec(prop_oneof![joined(REGEX_PIECES, 2..6), joined(&["[ab]", r"\W", r"\w{2}", "[/1]"], 2..5)], 1..50),
+        values in values(),
+    ) {
+        let texts = distinct(texts);
+        let (indexed, naive) = (indexed("regex", &texts), naive(texts.iter().cloned()));
+        for value in values {
+            prop_assert_eq!(indexed(&value), naive(&value), "{}", value.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn the_longest_prefix_wins(networks in vec((addresses(), 0..=128u8), 1..60), addresses in vec(addresses(), 200)) {
+        let network = |(address, bits): (IpAddr, u8)| IpNet::new(address, bits).or(IpNet::new(address, bits % 33));
+        let networks = distinct(networks.into_iter().map(|drawn| network(drawn).unwrap().trunc()).collect());
+        let indexed = indexed("cidr", &networks.iter().map(IpNet::to_string).collect::<Vec<_>>());
+        for address in addresses {
+            let around = (0..networks.len()).filter(|&at| networks[at].contains(&address));
+            prop_assert_eq!(indexed(address.to_string().as_bytes()), around.max_by_key(|&at| networks[at].prefix_len()));
+        }
+    }
+}
+
+#[test]
+fn a_regex_too_intricate_for_a_table_still_matches_long_values() {
+    let find = indexed("regex", &["[ab]*a[ab]{20}".into(), "(a*)*c".into()]);
+    assert_eq!(find(&b"ab".repeat(30_000)), None);
+    assert_eq!(find(&b"ba".repeat(30_000)), Some(0));
+    assert_eq!(find(&[&b"a".repeat(60_000)[..], b"c"].concat()), Some(1));
+}

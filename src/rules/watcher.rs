@@ -1,0 +1,111 @@
+//! Notices changes to rule files by polling, since file watches miss ConfigMap swaps and network mounts.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use foldhash::HashMap;
+
+use super::compile::Compiler;
+use super::files::{self, RuleFiles, Unreadable};
+use super::{Problems, RuleSet};
+
+/// A second write within one tick of a file system's clock, up to 2 s, leaves the timestamps as they were. So a file
+/// is read on this many polls after they change, and only then are they trusted.
+const POLLS_TO_SETTLE: u32 = 8;
+
+/// What each file holds.
+type Snapshot = Vec<(PathBuf, Result<blake3::Hash, Unreadable>)>;
+
+/// Changes with any write or swap. Unlike the time of modification, that of change cannot be set back.
+#[derive(PartialEq, Eq, Hash)]
+struct Stamp {
+    inode: (u64, u64),
+    size: u64,
+    times: [i64; 4],
+}
+
+impl From<&Metadata> for Stamp {
+    fn from(file: &Metadata) -> Self {
+        let times = [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()];
+        Self { inode: files::inode(file), size: file.size(), times }
+    }
+}
+
+/// Notices changes to rule files.
+pub struct Watcher {
+    files: RuleFiles,
+    /// What was last compiled, well or badly.
+    loaded: Option<Snapshot>,
+    /// What the last poll saw.
+    polled: Option<Snapshot>,
+    /// The contents last read under each stamp, and on how many polls.
+    known: HashMap<Stamp, (blake3::Hash, u32)>,
+}
+
+impl Watcher {
+    pub fn new(files: RuleFiles) -> Self {
+        Self { files, loaded: None, polled: None, known: HashMap::default() }
+    }
+
+    /// Reads and compiles the files now.
+    pub fn load(&mut self) -> Result<RuleSet, Problems> {
+        let (snapshot, compiler) = self.read();
+        (self.loaded, self.polled) = (Some(snapshot), None);
+        self.known.clear();
+        compiler.finish()
+    }
+
+    /// Compiles the files if they differ from the last load and two polls in a row agree on them.
+    pub fn poll(&mut self) -> Option<Result<RuleSet, Problems>> {
+        let snapshot = Some(self.glance());
+        if std::mem::replace(&mut self.polled, snapshot) != self.polled || self.polled == self.loaded {
+            return None;
+        }
+        let (snapshot, compiler) = self.read();
+        if self.polled.as_ref() != Some(&snapshot) {
+            self.known.clear();
+            return None;
+        }
+        self.loaded = Some(snapshot);
+        Some(compiler.finish())
+    }
+
+    fn read(&self) -> (Snapshot, Compiler) {
+        // Compiling comes after all the reading, so that files swapped together are read together.
+        let read = |(path, found): (PathBuf, Result<_, _>)| (found.and_then(|_| files::read(&path)), path);
+        let contents: Vec<_> = self.files.list().into_iter().map(read).collect();
+        let mut compiler = Compiler::new(self.files.unit_limits);
+        let snapshot = contents.into_iter().map(|(bytes, path)| {
+            match &bytes {
+                Ok(bytes) => compiler.add_file(&path.to_string_lossy(), bytes),
+                Err(cause) => compiler.add_failure(&path.to_string_lossy(), cause),
+            }
+            (path, bytes.map(|bytes| blake3::hash(&bytes)))
+        });
+        (snapshot.collect(), compiler)
+    }
+
+    /// Reads only the files that may have changed.
+    fn glance(&mut self) -> Snapshot {
+        let known = std::mem::take(&mut self.known);
+        let snapshot = self.files.list().into_iter().map(|(path, found)| {
+            let contents = found.and_then(|file| {
+                // A pipe can be read only once.
+                if !file.is_file() {
+                    let loaded = self.loaded.iter().flatten().find(|(loaded, _)| *loaded == path);
+                    return loaded.map_or(Err(Unreadable::Missing), |(_, contents)| contents.clone());
+                }
+                let stamp = Stamp::from(&file);
+                let (hash, polls) = match known.get(&stamp) {
+                    Some(&(hash, POLLS_TO_SETTLE)) => (hash, POLLS_TO_SETTLE),
+                    unsettled => (blake3::hash(&files::read(&path)?), unsettled.map_or(1, |(_, polls)| polls + 1)),
+                };
+                self.known.insert(stamp, (hash, polls));
+                Ok(hash)
+            });
+            (path, contents)
+        });
+        snapshot.collect()
+    }
+}
