@@ -5,6 +5,7 @@
 //! ```
 
 mod compile;
+mod diagnosis;
 mod files;
 mod index;
 mod node;
@@ -17,11 +18,14 @@ mod watcher;
 mod yaml;
 
 use std::fmt;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
 use self::compile::Compiler;
+use self::diagnosis::Catalog;
+pub use self::diagnosis::{Cause, Diagnosis, Outcome, Step};
 pub use self::files::RuleFiles;
 use self::index::{Index, RuleId};
 pub use self::problem::{Problem, Problems, Source};
@@ -39,13 +43,15 @@ pub struct RuleSet {
     warnings: Vec<Problem>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Domain {
     pub name: String,
     /// Its position in [`RuleSet::domains`].
     pub index: usize,
     rules: Vec<Rule>,
     lookup: Index,
+    /// Built by the first diagnosis.
+    catalog: OnceLock<Catalog>,
 }
 
 /// One node of the tree.
@@ -67,6 +73,7 @@ pub struct Rule {
     /// The positions of the entries whose values show in metrics. Shared entries are never among them.
     pub metric_entries: Vec<usize>,
     parent: Option<RuleId>,
+    key: Box<str>,
 }
 
 #[derive(Debug)]

@@ -4,7 +4,7 @@ mod limits;
 mod lint;
 mod selector;
 
-use super::index::{Automata, Index, RuleId};
+use super::index::{Automata, RuleId};
 use super::node::Node;
 use super::problem::{Problems, Report, Source};
 use super::read::Read;
@@ -114,7 +114,7 @@ impl Compiler {
         let RuleSet { domains, positions, .. } = &mut self.set;
         let mut add_domain = |name: &str| {
             let index = domains.len();
-            domains.push(Domain { name: name.into(), index, rules: Vec::new(), lookup: Index::default() });
+            domains.push(Domain { name: name.into(), index, ..Domain::default() });
             index
         };
         let domain = match name {
@@ -180,6 +180,7 @@ impl Compiler {
             shared,
             metric_entries,
             parent: level.parent,
+            key: key.unwrap_or_default().into(),
         });
         self.add_rules(spec.descriptors, &below);
     }

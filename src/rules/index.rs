@@ -43,9 +43,9 @@ pub struct Index {
 /// The rules that have one parent and one key.
 #[derive(Debug, Default)]
 pub struct Branch {
-    pub parent: Option<RuleId>,
-    pub key: Box<[u8]>,
-    pub exact: HashMap<Box<[u8]>, RuleId>,
+    parent: Option<RuleId>,
+    key: Box<[u8]>,
+    exact: HashMap<Box<[u8]>, RuleId>,
     pub inexact: Option<Box<Inexact>>,
     pub any: Option<RuleId>,
 }

@@ -147,3 +147,69 @@ pub fn rate(text: &str) -> Result<WrittenRate, BadQuantity> {
     let rate = tokens.scale.checked_mul(period_micros.into()).and_then(|micros| Rate::new(tokens.digits, micros));
     Ok(WrittenRate { rate: rate.ok_or(BadQuantity::TooPrecise)?, count, period_micros, unit })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rates_are_exact_however_they_are_spelled() {
+        const SECOND: u128 = 1_000_000;
+        for (text, tokens, micros, default_burst) in [
+            ("10", 10, SECOND, 10),
+            ("10/s", 10, SECOND, 10),
+            ("0.5/second", 1, 2 * SECOND, 1),
+            ("2.1/S", 21, 10 * SECOND, 3),
+            ("100/5m", 100, 300 * SECOND, 100),
+            ("100 per 5 minutes", 100, 300 * SECOND, 100),
+            (" 1_000 / Day ", 1000, 86_400 * SECOND, 1000),
+            ("9/1h30m", 9, 5400 * SECOND, 9),
+            ("9/1.5 hours", 9, 5400 * SECOND, 9),
+            ("1/250ms", 4, SECOND, 1),
+            ("1/year", 1, 365 * 86_400 * SECOND, 1),
+            ("1e+09/s", 1000, 1, 1_000_000_000),
+            ("0", 0, SECOND, 0),
+        ] {
+            let read = rate(text).unwrap();
+            assert_eq!((Some(read.rate), read.count), (Rate::new(tokens, micros), default_burst), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bad_rate_names_its_fault() {
+        for (text, fault) in [
+            ("", BadQuantity::NotARate),
+            ("10/", BadQuantity::NotARate),
+            ("1,000/s", BadQuantity::NotARate),
+            ("-1/s", BadQuantity::Negative),
+            ("10/60", BadQuantity::NotADuration),
+            ("10/0s", BadQuantity::DurationOutOfRange),
+            ("10/40y", BadQuantity::DurationOutOfRange),
+            ("10/minuet", BadQuantity::MisspelledUnit("minute")),
+            ("10/fortnight", BadQuantity::UnknownUnit),
+            ("1e400/s", BadQuantity::TooLarge),
+            ("0.33333333333333333/s", BadQuantity::TooPrecise),
+        ] {
+            assert_eq!(rate(text), Err(fault), "{text}");
+        }
+    }
+
+    #[test]
+    fn counts_are_whole_and_unambiguous() {
+        for (text, expected) in [
+            ("30", Ok(30)),
+            ("030", Ok(30)),
+            ("30.0", Ok(30)),
+            ("1.5e+06", Ok(1_500_000)),
+            ("1.234e+06", Ok(1_234_000)),
+            ("9007199254740992", Ok(MAX_COUNT)),
+            ("9007199254740993", Err(BadQuantity::TooLarge)),
+            ("-5", Err(BadQuantity::Negative)),
+            ("2.5", Err(BadQuantity::Fraction)),
+            ("5.000", Err(BadQuantity::NotACount)),
+            ("5,000", Err(BadQuantity::NotACount)),
+        ] {
+            assert_eq!(count(text), expected, "{text}");
+        }
+    }
+}

@@ -83,9 +83,4 @@ impl Networks {
         std::iter::successors(before, |&position: &u32| self.blocks[position as usize].2)
             .find(|&position| self.blocks[position as usize].0.holds(wanted))
     }
-
-    /// The rules, once for each of their networks.
-    pub fn rules(&self) -> impl Iterator<Item = RuleId> {
-        self.blocks.iter().map(|(_, rule, _)| *rule)
-    }
 }
