@@ -1,1 +1,35 @@
-fn main() {}
+//! Generates the gRPC code from `proto/`, with no need for protoc.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+use prost::Message;
+use prost_types::{DescriptorProto, field_descriptor_proto::Type};
+
+/// Envoy sends header bytes in these `string` fields as they come. prost refuses a string that is not UTF-8, and Envoy
+/// would then let the request through, so the code treats them as `bytes`.
+const RAW_MESSAGES: [&str; 2] =
+    [".envoy.service.ratelimit.v3.RateLimitRequest", ".envoy.extensions.common.ratelimit.v3.RateLimitDescriptor.Entry"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=proto");
+    let mut files = protox::compile(["envoy/service/ratelimit/v3/rls.proto"], ["proto"])?;
+    // Reflection and JSON get the fields as written, so that people can type plain text.
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), files.encode_to_vec())?;
+
+    for file in &mut files.file {
+        strings_to_bytes(&format!(".{}", file.package()), &mut file.message_type);
+    }
+    let generator = tonic_prost_build::configure().bytes(".").codec_path("crate::proto::Codec");
+    Ok(generator.build_transport(false).include_file("protos.rs").compile_fds(files)?)
+}
+
+fn strings_to_bytes(scope: &str, messages: &mut [DescriptorProto]) {
+    for message in messages {
+        let name = format!("{scope}.{}", message.name());
+        if RAW_MESSAGES.contains(&name.as_str()) {
+            let strings = message.field.iter_mut().filter(|field| field.r#type() == Type::String);
+            strings.for_each(|field| field.set_type(Type::Bytes));
+        }
+        strings_to_bytes(&name, &mut message.nested_type);
+    }
+}

@@ -36,6 +36,13 @@ pub struct Entry {
     pub value: Bytes,
 }
 
+impl Entry {
+    /// A copy to keep: a clone would hold on to the whole message that the entry came in.
+    pub fn detached(&self) -> Self {
+        Self { key: Bytes::copy_from_slice(&self.key), value: Bytes::copy_from_slice(&self.value) }
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DescriptorSyntax {
     #[error("`{0}` is not key=value; write a descriptor as key=value,key=value, and a comma in a value as \\,")]

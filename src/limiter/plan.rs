@@ -1,0 +1,183 @@
+//! From a call and the rules to the charges that the store must settle.
+
+use std::collections::BTreeSet;
+
+use smallvec::SmallVec;
+
+use super::Policy;
+use crate::bucket::{Charge, Role};
+use crate::call::{Call, Descriptor};
+use crate::clock::micros;
+use crate::limit::{Limit, MAX_COUNT, Quota, UnitLimits};
+use crate::metrics::OVERRIDE_LABEL;
+use crate::rules::{Domain, Rule, RuleLimit, RuleSet};
+use crate::store::{Key, KeyBuilder};
+
+#[derive(Default)]
+pub struct Plan<'rules> {
+    pub domain: Option<&'rules Domain>,
+    /// In the order of the descriptors.
+    pub claims: SmallVec<[Claim<'rules>; 3]>,
+    /// The descriptors to which the rules give no limit.
+    pub unmatched: SmallVec<[u16; 8]>,
+    /// One for each distinct bucket.
+    pub keys: SmallVec<[Key; 3]>,
+    pub charges: SmallVec<[Charge; 3]>,
+}
+
+/// One limit on one descriptor.
+pub struct Claim<'rules> {
+    pub descriptor: u16,
+    /// Only an override can do without a rule, or without one of a rule's limits.
+    pub rule: Option<&'rules Rule>,
+    pub limit: Option<&'rules RuleLimit>,
+    pub quota: Option<Quota>,
+    /// Its position in [`Plan::charges`]; `None` if unlimited.
+    pub charge: Option<usize>,
+    pub cost: u64,
+    pub shadow: bool,
+}
+
+impl<'rules> Claim<'rules> {
+    pub fn label(&self) -> &'rules str {
+        self.rule.zip(self.limit).map_or(OVERRIDE_LABEL, |(rule, limit)| rule.label(limit))
+    }
+}
+
+impl<'rules> Plan<'rules> {
+    /// Fills an empty plan in place, since a plan is too large to move cheaply.
+    pub fn draw_up(&mut self, rules: &'rules RuleSet, call: &Call, policy: &Policy) {
+        self.domain = rules.domain(&call.domain);
+        let find =
+            |descriptor: &Descriptor| self.domain?.find(&descriptor.entries).filter(|rule| !rule.limits.is_empty());
+        let matched: SmallVec<[Option<&Rule>; 8]> = call.descriptors.iter().map(find).collect();
+        let mut replaced = BTreeSet::new();
+        replaced.extend(matched.iter().flatten().flat_map(|rule| &rule.replaces));
+
+        let mut a_quota_is_never_out = false;
+        for ((position, descriptor), &rule) in (0..).zip(&call.descriptors).zip(&matched) {
+            let limit_override = descriptor.limit_override.filter(|_| self.domain.is_some());
+            if rule.is_none() && limit_override.is_none() {
+                self.unmatched.push(position);
+                continue;
+            }
+            let shadow = rule.is_some_and(|rule| rule.shadow);
+            let quota_mode = policy.quota_mode || rule.is_some_and(|rule| rule.quota_mode);
+            let role = match (shadow, quota_mode) {
+                (true, _) => Role::Optional(position),
+                (false, true) => Role::Alternative(position),
+                (false, false) => Role::Required,
+            };
+            let cost = descriptor.cost.unwrap_or(call.cost.max(1).into()).min(MAX_COUNT);
+            let mut identity = identity(&call.domain, descriptor, rule);
+            let (claims_before, charges_before) = (self.claims.len(), self.charges.len());
+
+            let mut claim = |limit: Option<&'rules RuleLimit>, bound: Option<(Limit, Quota)>| {
+                if limit.and_then(|limit| limit.name.as_ref()).is_some_and(|name| replaced.contains(name)) {
+                    return;
+                }
+                let shadow = shadow || policy.shadow;
+                let (charge, quota) = (bound.map(|_| self.charges.len()), bound.map(|(_, quota)| quota));
+                self.claims.push(Claim { descriptor: position, rule, limit, quota, charge, cost, shadow });
+                if let Some((bound, _)) = bound {
+                    self.keys.push(identity.key(limit.map_or("", |limit| &limit.identity)));
+                    self.charges.push(charge_for(descriptor, cost, bound, limit, role));
+                }
+            };
+            let limits = rule.map_or(&[][..], |rule| &rule.limits);
+            if let Some(quota) = limit_override {
+                let lone = limits.first().filter(|_| limits.len() == 1);
+                let is_bucket = lone.and_then(|limit| limit.bound).is_some_and(|(limit, _)| !limit.is_window());
+                let kind = if is_bucket { UnitLimits::Bucket } else { policy.unit_limits };
+                claim(lone, Some((Limit::per_period(quota.count, quota.period, kind), quota)));
+            } else {
+                limits.iter().for_each(|limit| claim(Some(limit), limit.bound));
+            }
+
+            let unlimited = self.claims.len() > claims_before && self.charges.len() == charges_before;
+            let own_quota_mode = rule.is_some_and(|rule| rule.quota_mode);
+            a_quota_is_never_out |= (quota_mode && shadow) || (own_quota_mode && unlimited);
+        }
+
+        for charge in &mut self.charges {
+            if let (Role::Alternative(group), true) = (charge.role, a_quota_is_never_out) {
+                charge.role = Role::Optional(group);
+            }
+        }
+        self.merge_charges_on_one_bucket();
+    }
+
+    fn merge_charges_on_one_bucket(&mut self) {
+        if self.keys.len() < 2 {
+            return;
+        }
+        let number = |key: Key| u128::from_le_bytes(key.0);
+        let mut order: SmallVec<[usize; 8]> = (0..self.keys.len()).collect();
+        order.sort_by_key(|&position| number(self.keys[position]));
+        if order.windows(2).all(|pair| self.keys[pair[0]] != self.keys[pair[1]]) {
+            return;
+        }
+        let (keys, charges) = (std::mem::take(&mut self.keys), std::mem::take(&mut self.charges));
+        let mut moved_to = vec![0; keys.len()];
+        for position in order {
+            match self.charges.last_mut() {
+                Some(merged) if self.keys.last() == Some(&keys[position]) => add_up(merged, charges[position]),
+                _ => {
+                    self.keys.push(keys[position]);
+                    self.charges.push(charges[position]);
+                }
+            }
+            moved_to[position] = self.keys.len() - 1;
+        }
+        self.claims.iter_mut().filter_map(|claim| claim.charge.as_mut()).for_each(|charge| *charge = moved_to[*charge]);
+    }
+
+    pub fn may_delay(&self) -> bool {
+        self.charges.iter().any(|charge| charge.max_delay > 0)
+    }
+
+    pub fn delay_at_most(&mut self, micros: u64) {
+        self.charges.iter_mut().for_each(|charge| charge.max_delay = charge.max_delay.min(micros));
+    }
+}
+
+fn identity(domain: &[u8], descriptor: &Descriptor, rule: Option<&Rule>) -> KeyBuilder {
+    let mut builder = KeyBuilder::new(domain);
+    for (position, entry) in descriptor.entries.iter().enumerate() {
+        match rule.and_then(|rule| rule.shared.iter().find(|(shared, _)| *shared == position)) {
+            Some((_, pattern)) => builder.shared_entry(&entry.key, pattern),
+            None => builder.entry(&entry.key, &entry.value),
+        }
+    }
+    builder
+}
+
+fn charge_for(descriptor: &Descriptor, cost: u64, limit: Limit, written: Option<&RuleLimit>, role: Role) -> Charge {
+    let (cost, refund) = if descriptor.refund { (0, cost) } else { (cost, 0) };
+    Charge {
+        limit,
+        role,
+        cost,
+        reported: if descriptor.cost.is_some() { cost } else { 0 },
+        refund,
+        check: cost == 0 && !descriptor.refund,
+        overdraft: written.and_then(|written| written.overdraft),
+        keep_spending: descriptor.limit_override.is_some(),
+        max_delay: written.filter(|_| !limit.is_window()).map_or(0, |written| micros(written.max_delay)),
+    }
+}
+
+/// Where overrides give one bucket two limits, the smaller holds.
+fn add_up(merged: &mut Charge, other: Charge) {
+    let sum = |a: u64, b: u64| (a + b).min(MAX_COUNT);
+    let stricter = if other.limit.capacity < merged.limit.capacity { other } else { *merged };
+    *merged = Charge {
+        role: merged.role,
+        cost: sum(merged.cost, other.cost),
+        reported: sum(merged.reported, other.reported),
+        refund: sum(merged.refund, other.refund),
+        check: merged.check || other.check,
+        keep_spending: merged.keep_spending || other.keep_spending,
+        ..stricter
+    };
+}

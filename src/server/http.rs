@@ -1,0 +1,54 @@
+//! HTTP/1 connections, `/healthcheck` and `/metrics`.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use http::{StatusCode, header::CONTENT_TYPE};
+use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+
+use super::health::Health;
+use super::listener::Peer;
+use crate::limiter::Limiter;
+use crate::metrics::Exporter;
+
+/// How long a connection may take to send a request's head, or sit idle between requests.
+const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
+const MAX_HEAD_BYTES: usize = 32 << 10;
+
+pub async fn serve(peer: Peer, routes: Router) {
+    let Ok((io, lease)) = peer.open() else { return };
+    let (routes, ticket) = (TowerToHyperService::new(routes), Mutex::new(lease.ticket));
+    let service = service_fn(|request| {
+        ticket.lock().made_progress();
+        routes.call(request)
+    });
+    let mut http1 = http1::Builder::new();
+    http1.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
+    let mut connection = pin!(http1.serve_connection(TokioIo::new(io), service));
+    let served = async {
+        if lease.closing.run_until_cancelled(&mut connection).await.is_none() {
+            connection.as_mut().graceful_shutdown();
+            connection.await.ok();
+        }
+    };
+    lease.evicted.run_until_cancelled(served).await;
+}
+
+pub fn routes(limiter: Arc<Limiter>, exporter: Exporter, health: Health) -> Router {
+    let healthcheck =
+        async move || health.trouble().map_or((StatusCode::OK, "OK"), |why| (StatusCode::SERVICE_UNAVAILABLE, why));
+    let metrics = async move || {
+        let text =
+            tokio::task::spawn_blocking(move || exporter.render(&limiter.loaded().tallies, limiter.store().memory()));
+        let text = text.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
+    };
+    Router::new().route("/healthcheck", get(healthcheck)).route("/metrics", get(metrics))
+}

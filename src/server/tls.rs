@@ -1,0 +1,127 @@
+//! TLS for the gRPC listener, with certificates that reload.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use arc_swap::ArcSwap;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
+use rustls::server::WebPkiClientVerifier;
+use rustls::{RootCertStore, ServerConfig};
+use tokio_rustls::TlsAcceptor;
+use tracing::{error, info};
+
+use super::listener::Io;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    /// If set, clients must show a certificate that it signed.
+    pub client_ca: Option<PathBuf>,
+    /// If any, that certificate must carry one of these DNS names, addresses or URIs.
+    pub client_names: Vec<String>,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot use {} for TLS: {cause}", path.display())]
+pub struct Error {
+    path: PathBuf,
+    cause: String,
+}
+
+pub struct Tls {
+    files: TlsFiles,
+    config: ArcSwap<ServerConfig>,
+}
+
+impl Tls {
+    /// Loads the files, and reloads them whenever they change.
+    pub fn watch(files: TlsFiles) -> Result<Arc<Self>, Error> {
+        let seen = files.contents();
+        let tls = Arc::new(Self { config: ArcSwap::from_pointee(files.load()?), files });
+        tokio::spawn(Arc::clone(&tls).reload_on_change(seen));
+        Ok(tls)
+    }
+
+    async fn reload_on_change(self: Arc<Self>, mut seen: blake3::Hash) {
+        loop {
+            tokio::time::sleep(POLL_INTERVAL).await;
+            let tls = Arc::clone(&self);
+            let poll = tokio::task::spawn_blocking(move || {
+                let contents = tls.files.contents();
+                if contents != seen {
+                    match tls.files.load().map(|config| tls.config.store(Arc::new(config))) {
+                        Ok(()) => info!("reloaded the TLS certificates"),
+                        Err(cause) => error!(%cause, "refused new TLS files; the last good ones stay in use"),
+                    }
+                }
+                contents
+            });
+            seen = poll.await.unwrap_or(seen);
+        }
+    }
+
+    pub fn demands_client_certificates(&self) -> bool {
+        self.files.client_ca.is_some()
+    }
+
+    pub async fn accept(&self, io: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
+        let stream = TlsAcceptor::from(self.config.load_full()).accept(io).await?;
+        let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
+        let names = &self.files.client_names;
+        if !names.is_empty() && !shown.is_some_and(|shown| names.iter().any(|name| carries(shown, name))) {
+            return Err(io::Error::other("the client's certificate carries none of the allowed names"));
+        }
+        Ok(Box::new(stream))
+    }
+}
+
+fn carries(certificate: &CertificateDer, name: &str) -> bool {
+    webpki::EndEntityCert::try_from(certificate).is_ok_and(|certificate| {
+        certificate.valid_uri_names().chain(certificate.valid_dns_names()).any(|carried| carried == name)
+            || ServerName::try_from(name).is_ok_and(|name| certificate.verify_is_valid_for_subject_name(&name).is_ok())
+    })
+}
+
+impl TlsFiles {
+    /// A digest of all the files, to tell when one changes.
+    fn contents(&self) -> blake3::Hash {
+        let paths = [&self.certificate, &self.key].into_iter().chain(&self.client_ca);
+        blake3::hash(&paths.flat_map(|path| fs::read(path).unwrap_or_default()).collect::<Vec<_>>())
+    }
+
+    fn load(&self) -> Result<ServerConfig, Error> {
+        let crypto = Arc::new(rustls::crypto::ring::default_provider());
+        let clients = match &self.client_ca {
+            None => WebPkiClientVerifier::no_client_auth(),
+            Some(path) => {
+                let mut roots = RootCertStore::empty();
+                certificates(path)?.into_iter().try_for_each(|root| roots.add(root)).map_err(blame(path))?;
+                WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&crypto))
+                    .build()
+                    .map_err(blame(path))?
+            }
+        };
+        // The parser's own message can quote a line of the key.
+        let key = PrivateKeyDer::from_pem_slice(&fs::read(&self.key).map_err(blame(&self.key))?)
+            .map_err(|_| blame(&self.key)("it holds no unencrypted private key in PEM form"))?;
+        let builder = ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions();
+        let builder = builder.map_err(blame(&self.certificate))?.with_client_cert_verifier(clients);
+        let mut config = builder.with_single_cert(certificates(&self.certificate)?, key).map_err(blame(&self.key))?;
+        config.alpn_protocols = vec![b"h2".to_vec()];
+        Ok(config)
+    }
+}
+
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&fs::read(path).map_err(blame(path))?).collect();
+    found.ok().filter(|found| !found.is_empty()).ok_or_else(|| blame(path)("it holds no certificate in PEM form"))
+}
+
+fn blame<Cause: ToString>(path: &Path) -> impl FnOnce(Cause) -> Error {
+    move |cause| Error { path: path.to_owned(), cause: cause.to_string() }
+}

@@ -1,0 +1,6 @@
+//! Tests from outside the process. They share one binary, so that they link once.
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
+mod envoy;
+mod serving;
+mod support;
