@@ -95,6 +95,10 @@ impl TlsFiles {
     }
 
     fn load(&self) -> Result<ServerConfig, Error> {
+        #[expect(
+            deprecated,
+            reason = "ring lacks post-quantum key exchange, but builds in seconds with any C compiler"
+        )]
         let crypto = Arc::new(rustls::crypto::ring::default_provider());
         let clients = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),

@@ -8,7 +8,7 @@ use super::{Process, free_port, http};
 
 pub struct Envoy {
     pub port: u16,
-    pub process: Process,
+    _process: Process,
 }
 
 /// `deploy/envoy/envoy.yaml` on free ports, for a test to adjust.
@@ -51,7 +51,7 @@ impl Bootstrap {
         let mut process = Process::start(&mut command);
         process.wait_for_line("starting workers");
         super::wait_until("Envoy listens", || std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
-        Envoy { port: self.port, process }
+        Envoy { port: self.port, _process: process }
     }
 }
 
