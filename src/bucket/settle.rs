@@ -44,6 +44,8 @@ pub struct Verdict {
     pub passed: bool,
     /// One for each charge, in order.
     pub outcomes: SmallVec<[Outcome; 3]>,
+    /// Decided by this replica alone, because the shared store did not answer.
+    pub fallback: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -127,7 +129,7 @@ impl Charge {
 ///
 /// The caller stores each new state for which [`Charge::changes_state`] holds.
 pub fn settle(charges: &[Charge], states: &mut [State], now: Now) -> Verdict {
-    let mut verdict = Verdict { passed: true, outcomes: SmallVec::new() };
+    let mut verdict = Verdict { passed: true, ..Verdict::default() };
     let mut short_groups = SmallVec::<[bool; 16]>::new();
     for (charge, state) in charges.iter().zip(&mut *states) {
         let outcome = charge.weigh(state, now);
