@@ -13,6 +13,7 @@ use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use ipnet::IpNet;
+use smallvec::SmallVec;
 
 pub use self::automaton::Automata;
 use self::networks::Networks;
@@ -45,7 +46,8 @@ pub struct Index {
 pub struct Branch {
     parent: Option<RuleId>,
     key: Box<[u8]>,
-    exact: HashMap<Box<[u8]>, RuleId>,
+    /// Short values are inline, which saves a cache miss in a large table.
+    exact: HashMap<SmallVec<[u8; 24]>, RuleId>,
     pub inexact: Option<Box<Inexact>>,
     pub any: Option<RuleId>,
 }

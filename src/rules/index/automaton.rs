@@ -10,9 +10,10 @@ use regex_syntax::hir::{Hir, Look};
 
 use super::BadRegex;
 
-const MAX_NFA_BYTES: usize = 4 << 20;
+const NFA_BYTES_PER_REGEX: usize = 4 << 20;
 const TABLE_BYTES_PER_REGEX: usize = 64 << 10;
-const MAX_TABLE_BYTES: usize = 8 << 20;
+/// For either form, however many regexes share it.
+const MAX_BYTES: usize = 32 << 20;
 
 #[derive(Debug)]
 pub enum Automaton {
@@ -26,12 +27,13 @@ impl Automaton {
     pub fn new<'a>(regexes: impl IntoIterator<Item = &'a Hir>) -> Result<Self, BadRegex> {
         let whole = |hir: &Hir| Hir::concat(vec![Hir::look(Look::Start), hir.clone(), Hir::look(Look::End)]);
         let regexes: Vec<_> = regexes.into_iter().map(whole).collect();
+        let room = |bytes_per_regex: usize| Some(MAX_BYTES.min(bytes_per_regex * regexes.len()));
+        let (nfa_room, room) = (room(NFA_BYTES_PER_REGEX), room(TABLE_BYTES_PER_REGEX));
         let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
         let nfa = thompson::Compiler::new()
-            .configure(config.nfa_size_limit(Some(MAX_NFA_BYTES)))
+            .configure(config.nfa_size_limit(nfa_room))
             .build_many_from_hir(&regexes)
             .map_err(|_| BadRegex::TooLarge)?;
-        let room = Some(MAX_TABLE_BYTES.min(TABLE_BYTES_PER_REGEX * regexes.len()));
         let config = dense::Config::new().start_kind(StartKind::Anchored);
         match dense::Builder::new()
             .configure(config.dfa_size_limit(room).determinize_size_limit(room))
@@ -39,7 +41,12 @@ impl Automaton {
         {
             Ok(table) => Ok(Self::Table(table.into())),
             Err(_) => meta::Builder::new()
-                .configure(meta::Config::new().utf8_empty(false).which_captures(WhichCaptures::Implicit))
+                .configure(
+                    meta::Config::new()
+                        .utf8_empty(false)
+                        .which_captures(WhichCaptures::Implicit)
+                        .nfa_size_limit(nfa_room),
+                )
                 .build_many_from_hir(&regexes)
                 .map(Self::Lazy)
                 .map_err(|_| BadRegex::TooLarge),
