@@ -20,7 +20,7 @@ const MAX_RULES: usize = 1_000_000;
 enum Mistake {
     #[error("the file is larger than {} MiB; split it, since files with one domain merge", MAX_FILE_BYTES >> 20)]
     TooLarge,
-    #[error("the file is not UTF-8; save it in that encoding")]
+    #[error("this line is not UTF-8; save the file in that encoding")]
     Encoding,
     #[error("the file is empty; it needs at least a `domain`, and `spillway example` prints one to start from")]
     Empty,
@@ -65,13 +65,18 @@ impl Compiler {
         if bytes.len() > MAX_FILE_BYTES {
             return self.add_failure(name, Mistake::TooLarge);
         }
-        let Ok(text) = str::from_utf8(bytes) else { return self.add_failure(name, Mistake::Encoding) };
         self.report.open(name);
-        match yaml::parse(text, &mut self.report) {
+        // A byte-order mark may name UTF-16 instead.
+        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
+        if is_garbled {
+            let first = (1..).zip(text.lines()).find(|(_, line)| line.contains(char::REPLACEMENT_CHARACTER));
+            self.report.error(first.map_or(0, |(number, _)| number), Mistake::Encoding);
+        }
+        match yaml::parse(&text, &mut self.report) {
             Some(documents) if documents.is_empty() => self.report.error(0, Mistake::Empty),
             documents => documents.into_iter().flatten().for_each(|document| self.add_document(&document)),
         }
-        self.report.close(text);
+        self.report.close(&text);
     }
 
     pub fn add_value(&mut self, name: &str, document: &serde_json::Value) {
@@ -185,3 +190,6 @@ impl Compiler {
         self.add_rules(spec.descriptors, &below);
     }
 }
+
+#[cfg(test)]
+mod tests;

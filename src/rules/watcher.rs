@@ -109,3 +109,6 @@ impl Watcher {
         snapshot.collect()
     }
 }
+
+#[cfg(test)]
+mod tests;
