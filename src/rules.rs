@@ -152,6 +152,11 @@ impl Domain {
     fn rule(&self, id: RuleId) -> &Rule {
         &self.rules[id as usize]
     }
+
+    /// The rule, and then each one above it.
+    fn lineage(&self, id: Option<RuleId>) -> impl Iterator<Item = RuleId> {
+        std::iter::successors(id, |&id| self.rule(id).parent)
+    }
 }
 
 impl Rule {

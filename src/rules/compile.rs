@@ -111,11 +111,12 @@ impl Compiler {
         if let (Some(_), Some(kind)) = (node.field("apiVersion"), node.field("kind")) {
             return self.report.error(kind.line, Mistake::Manifest(kind.value.text().unwrap_or_default().into()));
         }
-        let Some(document) = Document::read("the document", node, &mut self.report) else { return };
+        let Some(document) = Document::read("document", node, &mut self.report) else { return };
         let name = Text::given(document.domain);
         if name.is_none() && !document.flawed {
             self.report.error(document.node.line_of("domain"), Mistake::NoDomain);
         }
+        lint::stray_ends(document.node, "domain", &mut self.report);
         let RuleSet { domains, positions, .. } = &mut self.set;
         let mut add_domain = |name: &str| {
             let index = domains.len();
@@ -136,7 +137,7 @@ impl Compiler {
             if self.rule_count > MAX_RULES {
                 return self.report.error(0, Mistake::TooManyRules);
             }
-            if let Some(spec) = RuleSpec::read("an item of descriptors", node, &mut self.report) {
+            if let Some(spec) = RuleSpec::read("descriptors", node, &mut self.report) {
                 self.add_rule(spec, level);
             }
         }

@@ -16,7 +16,10 @@ pub struct Node<'a> {
 /// Collections are counted references, so that an alias costs no copy.
 #[derive(Clone, Debug)]
 pub enum Content<'a> {
-    Null,
+    /// Blank if nothing at all was written, as when a comment took the place of the value.
+    Null {
+        is_blank: bool,
+    },
     /// Written without quotes, so it may be a number or a boolean.
     Plain(Cow<'a, str>),
     Quoted(Cow<'a, str>),
@@ -46,6 +49,10 @@ impl<'a> Node<'a> {
         }
     }
 
+    pub fn has_blank(&self, key: &str) -> bool {
+        self.field(key).is_some_and(|field| matches!(field.value.content, Content::Null { is_blank: true }))
+    }
+
     /// The line of one of its keys, else its own.
     pub fn line_of(&self, key: &str) -> u32 {
         self.field(key).map_or(self.line, |field| field.line)
@@ -55,7 +62,7 @@ impl<'a> Node<'a> {
     pub fn to_json(&self) -> Value {
         let is_exact = |number: &Number| number.as_i128().is_none_or(|whole| whole.unsigned_abs() <= MAX_COUNT.into());
         match &self.content {
-            Content::Null => Value::Null,
+            Content::Null { .. } => Value::Null,
             Content::Plain(text) if text.eq_ignore_ascii_case("true") => true.into(),
             Content::Plain(text) if text.eq_ignore_ascii_case("false") => false.into(),
             Content::Plain(text) => match text.parse::<Number>() {
@@ -73,7 +80,7 @@ impl<'a> From<&'a Value> for Node<'a> {
     fn from(value: &'a Value) -> Self {
         let field = |(key, value): (&'a String, &'a Value)| Field { key: key.into(), line: 0, value: value.into() };
         let content = match value {
-            Value::Null => Content::Null,
+            Value::Null => Content::Null { is_blank: false },
             Value::Bool(_) | Value::Number(_) => Content::Plain(value.to_string().into()),
             Value::String(text) => Content::Quoted(text.into()),
             Value::Array(items) => Content::List(items.iter().map(Self::from).collect()),

@@ -101,7 +101,8 @@ pub fn unit(text: &str) -> Result<Option<Unit>, BadQuantity> {
         "y" | "yr" | "year" | "years" => Unit::Year,
         _ if word.starts_with(|c: char| c.is_ascii_digit()) => return Err(BadQuantity::NumberInUnit),
         _ => {
-            let meant = closest(&word, Unit::ALL.map(Unit::name));
+            // `milliseconds` is no slip for `second`.
+            let meant = closest(&word, Unit::ALL.map(Unit::name)).filter(|meant| word.len() <= meant.len() + 2);
             return Err(meant.map_or(BadQuantity::UnknownUnit, BadQuantity::MisspelledUnit));
         }
     }))

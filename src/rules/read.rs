@@ -12,7 +12,7 @@ pub trait Read<'a>: Sized {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("`{name}` must be {expected}, but is {found}")]
+#[error("`{name}` needs {expected} here, but has {found}")]
 struct WrongShape<'a> {
     name: &'a str,
     expected: &'a str,
@@ -21,7 +21,7 @@ struct WrongShape<'a> {
 
 fn wrong_shape<T>(name: &str, expected: &str, node: &Node, report: &mut Report) -> Option<T> {
     let found = match &node.content {
-        Content::Null => "empty".into(),
+        Content::Null { .. } => "nothing".into(),
         Content::Plain(text) | Content::Quoted(text) => quoted(text),
         Content::List(_) => "a list".into(),
         Content::Map(_) => "a mapping".into(),
@@ -111,7 +111,7 @@ macro_rules! mapping {
                 let mut read = Self { $($key: None,)* node, flawed: false };
                 for field in fields(name, $example, node, report)? {
                     match &*field.key {
-                        $(stringify!($key))|* if matches!(field.value.content, Content::Null) => {}
+                        $(stringify!($key))|* if matches!(field.value.content, Content::Null { .. }) => {}
                         $(stringify!($key) => {
                             read.$key = Read::read(&field.key, &field.value, report);
                             read.flawed |= read.$key.is_none();

@@ -3,11 +3,14 @@
 //! This takes the parser's events rather than going through serde, which stops at the first error, cannot keep `007`
 //! as text without knowing its place, and copies every alias before it can tell that there are too many.
 
+mod syntax;
+
 use std::borrow::Cow;
 
 use foldhash::HashMap;
-use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, StrInput};
+use serde_saphyr::granit_parser::{ErrorKind, Event, Parser, ScalarStyle, StrInput};
 
+use self::syntax::Syntax;
 use super::node::{Content, Field, Node};
 use super::problem::Report;
 use super::spelling::quoted;
@@ -20,12 +23,8 @@ const BYTES_PER_NODE: usize = 4;
 
 #[derive(Debug, thiserror::Error)]
 enum Malformed {
-    #[error("this line is indented with a tab; YAML needs spaces")]
-    Tab,
-    #[error("`*` starts a YAML alias, and no anchor has this name; put a wildcard in quotes, as in value: \"*.com\"")]
-    Alias,
-    #[error("this is not valid YAML: {0}; check the indentation, and put values that hold punctuation in quotes")]
-    Syntax(String),
+    #[error(transparent)]
+    Syntax(Syntax),
     #[error("{} is a YAML tag; put a value that starts with `!` in quotes", quoted(.0))]
     Tag(String),
     #[error("a key must be plain text; if this is a template, render it first")]
@@ -42,28 +41,15 @@ enum Malformed {
     TooLarge,
 }
 
-impl From<&ScanError> for Malformed {
-    fn from(error: &ScanError) -> Self {
-        match error.kind() {
-            ErrorKind::TabNotAllowed
-            | ErrorKind::TabInBlockIndentation
-            | ErrorKind::TabInIndentation
-            | ErrorKind::TabInPlainScalar => Self::Tab,
-            ErrorKind::UnknownAnchor | ErrorKind::MissingAnchorOrAliasName => Self::Alias,
-            ErrorKind::RecursionLimitExceeded => Self::TooDeep,
-            _ => Self::Syntax(error.info()),
-        }
-    }
-}
-
 /// The documents that are not empty. `None` if the text cannot be read to its end.
 pub fn parse<'a>(text: &'a str, report: &mut Report) -> Option<Vec<Node<'a>>> {
     let parser = Parser::new_from_str(text);
-    let mut reader = Reader { parser, report, anchors: HashMap::default(), line: 1, expanded: 0, deepest: 0 };
+    let mut reader = Reader { text, parser, report, anchors: HashMap::default(), line: 1, expanded: 0, deepest: 0 };
     reader.documents().map_err(|malformed| reader.report.error(reader.line, malformed)).ok()
 }
 
 struct Reader<'a, 'r> {
+    text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     report: &'r mut Report,
     anchors: HashMap<usize, Anchored<'a>>,
@@ -89,7 +75,7 @@ impl<'a> Reader<'a, '_> {
                 documents.push(self.node(event, 0)?);
             }
         }
-        documents.retain(|document| !matches!(document.content, Content::Null));
+        documents.retain(|document| !matches!(document.content, Content::Null { .. }));
         Ok(documents)
     }
 
@@ -97,7 +83,11 @@ impl<'a> Reader<'a, '_> {
         let (line, event) = match self.parser.next() {
             None => return Ok(None),
             Some(Ok((event, span))) => (span.start.line(), Ok(Some(event))),
-            Some(Err(error)) => (error.marker().line(), Err(Malformed::from(&error))),
+            Some(Err(error)) if *error.kind() == ErrorKind::RecursionLimitExceeded => return Err(Malformed::TooDeep),
+            Some(Err(error)) => {
+                let (line, cause) = syntax::diagnose(&error, self.text);
+                (line, Err(Malformed::Syntax(cause)))
+            }
         };
         self.line = line.try_into().unwrap_or(u32::MAX);
         event
@@ -122,8 +112,7 @@ impl<'a> Reader<'a, '_> {
         self.grow(BYTES_PER_NODE + event.scalar().map_or(0, |(text, _)| text.len()), depth)?;
         let content = match event {
             Event::Scalar { value, style, tag, .. } => {
-                let is_text = tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str"));
-                scalar(value, matches!(style, ScalarStyle::Plain { .. }) && !is_text)
+                scalar(value, style, tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str")))
             }
             Event::SequenceStart { .. } => {
                 Content::List(std::iter::from_fn(|| self.item(depth + 1).transpose()).collect::<Result<_, _>>()?)
@@ -179,10 +168,12 @@ impl<'a> Reader<'a, '_> {
     }
 }
 
-fn scalar(text: Cow<'_, str>, is_plain: bool) -> Content<'_> {
-    match &*text {
-        _ if !is_plain => Content::Quoted(text),
-        "" | "~" | "null" | "Null" | "NULL" => Content::Null,
-        _ => Content::Plain(text),
+fn scalar(text: Cow<'_, str>, style: ScalarStyle, is_tagged_text: bool) -> Content<'_> {
+    match style {
+        ScalarStyle::Plain { implicit, .. } if !is_tagged_text => match &*text {
+            "" | "~" | "null" | "Null" | "NULL" => Content::Null { is_blank: implicit },
+            _ => Content::Plain(text),
+        },
+        _ => Content::Quoted(text),
     }
 }

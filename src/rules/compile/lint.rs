@@ -2,11 +2,12 @@
 
 use foldhash::HashSet;
 
-use crate::rules::Domain;
 use crate::rules::index::{Inexact, RuleId, parse_network};
+use crate::rules::node::Node;
 use crate::rules::problem::Report;
 use crate::rules::schema::{RuleSpec, Text};
 use crate::rules::spelling::{closest, quoted};
+use crate::rules::{Domain, Rule};
 
 /// What shows in one rule alone.
 pub fn rule(spec: &RuleSpec, report: &mut Report) {
@@ -21,15 +22,23 @@ pub fn rule(spec: &RuleSpec, report: &mut Report) {
     if spec.cidr.as_ref().is_some_and(|cidr| cidr.0.is_empty()) && value.is_none() && spec.regex.is_none() {
         warn("cidr", "this rule can never match, since `cidr` lists no network");
     }
-    if spec.rate_limit.is_none() && spec.rate_limits.is_none() && spec.descriptors.is_some() {
-        let flags = [
-            ("shadow_mode", spec.shadow_mode),
-            ("quota_mode", spec.quota_mode),
-            ("detailed_metric", spec.detailed_metric),
-        ];
-        for (flag, _) in flags.into_iter().filter(|(_, set)| *set == Some(true)) {
-            warn(flag, &format!("`{flag}` does not reach nested rules; set it on each rule that has a limit"));
-        }
+    if spec.node.has_blank("value") && spec.cidr.is_none() && spec.regex.is_none() {
+        warn("value", "`value` is blank, so this rule matches every value; put one that starts with `#` in quotes");
+    }
+    stray_ends(spec.node, "key", report);
+    stray_ends(spec.node, "value", report);
+}
+
+/// Pasting from a document or a web page leaves marks around text, and they become part of it.
+pub fn stray_ends(node: &Node, key: &str, report: &mut Report) {
+    let is_stray = |c: char| c.is_whitespace() || matches!(c, '“' | '”' | '‘' | '’' | '\u{200b}' | '\u{feff}');
+    let Some(field) = node.field(key) else { return };
+    if let Some(text) = field.value.text().filter(|text| text.starts_with(is_stray) || text.ends_with(is_stray)) {
+        let text = quoted(text);
+        report.warn(
+            field.line,
+            format_args!("{text} matches only with the spaces or curly quotes at its ends; remove them"),
+        );
     }
 }
 
@@ -50,7 +59,23 @@ pub fn domain(domain: &Domain, report: &mut Report) {
             report.warn_at(hidden.source.clone(), message);
         }
     }
+    modes_not_inherited(domain, report);
     unknown_replacements(domain, report);
+}
+
+fn modes_not_inherited(domain: &Domain, report: &mut Report) {
+    let modes = |rule: &Rule| [("shadow_mode", rule.shadow), ("quota_mode", rule.quota_mode)];
+    for rule in domain.rules.iter().filter(|rule| !rule.limits.is_empty()) {
+        let above = domain.lineage(rule.parent).map(|id| domain.rule(id));
+        for group in above.filter(|group| group.limits.is_empty()) {
+            for ((mode, is_set), (_, is_set_below)) in modes(group).into_iter().zip(modes(rule)) {
+                if is_set && !is_set_below {
+                    let message = format!("`{mode}` does not reach nested rules; set it on each rule that has a limit");
+                    report.warn_at(group.source.clone(), message);
+                }
+            }
+        }
+    }
 }
 
 /// The first regex to match an outline, if it is a wildcard in all but name.

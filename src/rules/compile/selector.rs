@@ -10,6 +10,8 @@ use crate::rules::schema::{RuleSpec, Text};
 enum Mistake {
     #[error("a rule takes only one of `value`, `cidr` and `regex`; write a rule for each")]
     Several,
+    #[error("`{0}` is blank, which would match every value; fill it in, or remove it if that is what you mean")]
+    Blank(&'static str),
     #[error("`share_threshold` needs a `*` in `value`, a `cidr` or a `regex`; to share all values write value: \"*\"")]
     NothingToShare,
 }
@@ -35,6 +37,10 @@ pub fn compile<'a>(spec: &'a RuleSpec, automata: &mut Automata, report: &mut Rep
             let draft = Draft::regex(regex.hir.clone(), automata);
             let draft = draft.map_err(|error| report.error(spec.node.line_of("regex"), error)).ok()?;
             (Selector::Regex(regex.text, draft), format!("~{}", regex.text))
+        }
+        (None, None, None) if let Some(key) = ["cidr", "regex"].into_iter().find(|key| spec.node.has_blank(key)) => {
+            report.error(spec.node.line_of(key), Mistake::Blank(key));
+            return None;
         }
         (None, None, None) => (Selector::Any, String::new()),
     };

@@ -173,7 +173,7 @@ impl<'a> Repairs<'a> {
 
     /// The levels under `above`, down to `last`, are missing.
     fn lacking(&self, above: Option<RuleId>, last: RuleId) -> Cause {
-        let mut missing: Vec<_> = self.lineage(last).take_while(|&id| Some(id) != above).collect();
+        let mut missing: Vec<_> = self.domain.lineage(Some(last)).take_while(|&id| Some(id) != above).collect();
         missing.reverse();
         Cause::TooFewEntries {
             count: missing.len(),
@@ -197,11 +197,6 @@ impl<'a> Repairs<'a> {
     }
 
     fn is_below(&self, id: RuleId, above: RuleId) -> bool {
-        self.lineage(id).skip(1).any(|ancestor| ancestor == above)
-    }
-
-    /// The rule, and then each one above it.
-    fn lineage(&self, id: RuleId) -> impl Iterator<Item = RuleId> {
-        std::iter::successors(Some(id), |&id| self.domain.rule(id).parent)
+        self.domain.lineage(Some(id)).skip(1).any(|ancestor| ancestor == above)
     }
 }
