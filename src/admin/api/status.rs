@@ -1,0 +1,47 @@
+//! `/api/status`: recent traffic, and the state of reloads and the store.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use serde_json::{Value, json};
+
+use super::{Refusal, in_background, timestamp};
+use crate::admin::{Admin, traffic};
+use crate::limiter::Loaded;
+
+pub async fn status(State(admin): State<Arc<Admin>>) -> Result<Response, Refusal> {
+    in_background(admin, |admin| {
+        let loaded = admin.limiter.loaded();
+        Json(json!({
+            "version": env!("CARGO_PKG_VERSION"),
+            "shadow": admin.limiter.policy().shadow,
+            "rules": rules(admin, &loaded),
+            "store": store(admin),
+            "calls": traffic::calls(&loaded),
+            "history": admin.traffic.lock().history,
+        }))
+    })
+    .await
+}
+
+pub fn rules(admin: &Admin, loaded: &Loaded) -> Value {
+    let status = admin.reloads.status();
+    json!({
+        "domains": loaded.rules.domains().len(),
+        "limits": loaded.rules.limit_count(),
+        "loaded_at": status.loaded_at.map(timestamp),
+        "last_error": status.failure.map(|(time, message)| json!({"at": timestamp(time), "message": message})),
+    })
+}
+
+fn store(admin: &Admin) -> Value {
+    let memory = admin.limiter.store().memory();
+    json!({
+        "kind": "memory",
+        "up": true,
+        "buckets": memory.buckets(),
+        "evictions": memory.evictions(),
+    })
+}
