@@ -1,10 +1,13 @@
 //! The command line: one module for each command.
 
+mod admin_client;
 mod ask;
 mod check;
 mod example;
 mod explain;
+mod inspect;
 mod logging;
+mod reset;
 mod schema;
 mod serve;
 
@@ -40,6 +43,12 @@ enum Command {
     Explain(explain::Args),
     /// Make one real call; exit 0 if allowed, 1 if denied, 2 on an error
     Ask(ask::Args),
+    /// Read a live bucket without spending; exit 1 if no limit applies
+    #[command(mut_args = serve::with_variable)]
+    Inspect(admin_client::Args),
+    /// Refill a live bucket; exit 1 if no limit applies
+    #[command(mut_args = serve::with_variable)]
+    Reset(admin_client::Args),
     /// Print the JSON Schema of rule files, for editors
     Schema(schema::Args),
 }
@@ -62,6 +71,8 @@ fn dispatch() -> Result<ExitCode, Error> {
         Command::Check(args) => check::run(args),
         Command::Explain(args) => explain::run(args),
         Command::Ask(args) => ask::run(args),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Reset(args) => reset::run(args),
         Command::Schema(args) => schema::run(args),
     }
 }

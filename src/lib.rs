@@ -11,6 +11,7 @@
 //! [`call`] and [`limit`] hold the types that they share, and [`cli`] alone reads flags and the environment.
 //! The library exists to serve the binary and its tests, and makes no promise of a stable API.
 
+pub mod admin;
 pub mod bucket;
 pub mod call;
 pub mod cli;

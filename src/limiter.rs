@@ -1,6 +1,7 @@
 //! The one decision path: find a call's limits, take the tokens, and apply shadow and failure policy.
 
 mod decision;
+mod inspect;
 mod plan;
 #[cfg(test)]
 mod tests;
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
 pub use self::decision::{Decision, Hold, Status};
+pub use self::inspect::{Inspection, Reading, ResetError};
 use self::plan::Plan;
 use crate::bucket::{Outcome, Verdict};
 use crate::call::{Call, Descriptor};

@@ -149,6 +149,10 @@ impl Domain {
         Some(self.rule(self.lookup.descend(None, entries)?))
     }
 
+    pub fn parent(&self, rule: &Rule) -> Option<&Rule> {
+        rule.parent.map(|id| self.rule(id))
+    }
+
     fn rule(&self, id: RuleId) -> &Rule {
         &self.rules[id as usize]
     }

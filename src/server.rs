@@ -33,6 +33,7 @@ use self::listener::{Acceptor, Listener};
 pub use self::reload::{ReloadStatus, Reloads};
 pub use self::tls::TlsFiles;
 pub use self::wire::{AnswerOptions, HeaderNames};
+use crate::admin;
 use crate::clock::SystemClock;
 use crate::limiter::{Limiter, Policy};
 use crate::metrics::Exporter;
@@ -46,6 +47,7 @@ pub struct Settings {
     pub rules: RuleFiles,
     pub grpc_addr: Address,
     pub http_addr: Address,
+    pub admin: admin::Settings,
     pub threads: NonZeroUsize,
     pub max_buckets: usize,
     pub policy: Policy,
@@ -87,7 +89,8 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let exporter = Exporter::install()?;
 
     let store = Store::Memory(Arc::new(MemoryStore::new(settings.max_buckets, SystemClock::start())));
-    let limiter = Arc::new(Limiter::new(store, settings.policy, None));
+    let watch = admin::Watch::start(&settings.admin.audit)?;
+    let limiter = Arc::new(Limiter::new(store, settings.policy, Some(watch.clone())));
     let health = Health::new().await;
     let mut watcher = Watcher::new(settings.rules);
     let reloads = Reloads::new(Arc::clone(&limiter));
@@ -105,16 +108,19 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let acceptor = Acceptor::new(closing.clone(), connections.clone());
     let grpc = Listener::bind(&settings.grpc_addr, "--grpc-addr")?;
     let http = Listener::bind(&settings.http_addr, "--http-addr")?;
-    let (grpc_addr, http_addr) = (grpc.address().clone(), http.address().clone());
+    let admin = Listener::bind(&settings.admin.addr, "--admin-addr")?;
+    let [grpc_addr, http_addr, admin_addr] = [&grpc, &http, &admin].map(|listener| listener.address().clone());
+    let admin_routes = admin::start(settings.admin, Arc::clone(&limiter), Arc::clone(&reloads), watch);
     let endpoint = connection::Endpoint::new(grpc::Services::new(decider, &health)?, tls, settings.max_connection_age);
     let serving_threads = threads::ServingThreads::start(settings.threads)?;
     acceptor.accept(grpc, move |peer| serving_threads.assign(|seat| Arc::clone(&endpoint).serve(peer, seat)));
     acceptor.accept(http, move |peer| drop(tokio::spawn(http::serve(peer, routes.clone()))));
+    acceptor.accept(admin, move |peer| drop(tokio::spawn(http::serve(peer, admin_routes.clone()))));
 
     let loaded = limiter.loaded();
     let (domains, limits) = (loaded.rules.domains().len(), loaded.tallies.limit_count());
     drop(loaded);
-    info!(domains, limits, grpc = %grpc_addr, http = %http_addr, threads = settings.threads, "serving");
+    info!(domains, limits, grpc = %grpc_addr, http = %http_addr, admin = %admin_addr, threads = settings.threads, "serving");
 
     wait_for_stop(terminate, interrupt, &health, settings.drain_delay).await;
     closing.cancel();

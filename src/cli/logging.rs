@@ -27,6 +27,8 @@ impl LogArgs {
         // Libraries log frames and headers when asked for detail, which is slow and could show request values.
         let levels =
             Targets::new().with_target("spillway", self.log_level).with_default(self.log_level.min(LevelFilter::WARN));
+        // Resets are logged at every level.
+        let levels = levels.with_target("audit", LevelFilter::INFO);
         let lines = fmt::layer().with_writer(io::stderr).with_target(false).log_internal_errors(false);
         let lines = match self.log_format {
             Format::Text => lines.boxed(),

@@ -1,5 +1,6 @@
 //! `spillway serve`: its flags, and the server's settings made from them.
 
+mod admin;
 mod answers;
 mod tls;
 
@@ -59,6 +60,8 @@ pub struct Args {
     #[arg(long, default_value_t = Policy::default().near_limit, value_name = "SHARE", value_parser = share)]
     near_limit: f64,
     #[command(flatten)]
+    admin: admin::AdminArgs,
+    #[command(flatten)]
     answers: answers::AnswerArgs,
     #[command(flatten)]
     tls: tls::TlsArgs,
@@ -96,6 +99,7 @@ impl Args {
             rules: RuleFiles { paths: self.rules, lenient: false, unit_limits: self.unit_limits },
             grpc_addr: self.grpc_addr,
             http_addr: self.http_addr,
+            admin: self.admin.into_settings()?,
             threads: self.threads.map_or_else(std::thread::available_parallelism, Ok)?,
             max_buckets: self.max_buckets,
             policy: Policy {
