@@ -5,18 +5,12 @@ pub mod envoy;
 pub mod process;
 pub mod server;
 
-use std::net::TcpListener;
 use std::process::{Command, Output};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant};
 
 pub use self::client::{Client, request};
 pub use self::envoy::Envoy;
-pub use self::process::Process;
+pub use self::process::{PATIENCE, Process, free_port, wait_until};
 pub use self::server::Server;
-
-/// Generous, because the tests share their cores. Nothing waits this long unless it fails.
-pub const PATIENCE: Duration = Duration::from_secs(30);
 
 /// The binary, with none of this shell's variables.
 pub fn spillway() -> Command {
@@ -29,24 +23,6 @@ pub fn spillway() -> Command {
 pub fn run(args: &[&str]) -> (i32, String, String) {
     let Output { status, stdout, stderr } = spillway().args(args).output().unwrap();
     (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
-}
-
-/// Waits for another process to bring something about.
-#[track_caller]
-pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
-    while !happened() {
-        assert!(Instant::now() < deadline, "gave up waiting until {what}");
-        std::thread::sleep(Duration::from_millis(10));
-    }
-}
-
-/// A port for a program that cannot choose its own. It is below the range that the system hands out, and no two
-/// tests get the same one.
-pub fn free_port() -> u16 {
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || (12_000 + (std::process::id() % 40 * 250 + TAKEN.fetch_add(1, Relaxed)) % 10_000) as u16;
-    std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
 
 /// An HTTP client for which no status is an error.

@@ -1,11 +1,15 @@
 //! A child process whose output can be read while it runs, and that ends with the test.
 
+use std::net::TcpListener;
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use super::wait_until;
+/// Generous, because the tests share their cores. Nothing waits this long unless it fails.
+pub const PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Process {
     child: Child,
@@ -60,4 +64,22 @@ impl Drop for Process {
             eprintln!("--- output of process {}:\n{}", self.child.id(), self.log());
         }
     }
+}
+
+/// Waits for another process to bring something about.
+#[track_caller]
+pub fn wait_until(what: &str, mut happened: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !happened() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// A port for a program that cannot choose its own. It is below the range that the system hands out, and no two
+/// tests get the same one.
+pub fn free_port() -> u16 {
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || (12_000 + (std::process::id() % 40 * 250 + TAKEN.fetch_add(1, Relaxed)) % 10_000) as u16;
+    std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
 }
