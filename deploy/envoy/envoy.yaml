@@ -44,7 +44,8 @@ static_resources:
                           retry_policy:
                             retry_on: refused-stream,connect-failure
                             num_retries: 1
-                            retry_back_off: {base_interval: 0.001s}
+                            # Envoy also uses max_interval as the timeout of each try, and its default here would be 10 ms.
+                            retry_back_off: {base_interval: 0.001s, max_interval: 60s}
                   - name: envoy.filters.http.router
                     typed_config:
                       "@type": type.googleapis.com/envoy.extensions.filters.http.router.v3.Router

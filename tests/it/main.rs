@@ -1,6 +1,8 @@
 //! Tests from outside the process. They share one binary, so that they link once.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod docs;
 mod envoy;
+mod rule_files;
 mod serving;
 mod support;
