@@ -56,7 +56,9 @@ impl FromStr for Settings {
         };
         // The last `@`, so that a password works unescaped too.
         let (login, rest) = match rest.rsplit_once('@') {
-            Some((credentials, rest)) if !(kind == "unix" && credentials.starts_with('/')) => (login(credentials)?, rest),
+            Some((credentials, rest)) if !(kind == "unix" && credentials.starts_with('/')) => {
+                (login(credentials)?, rest)
+            }
             _ => (Login::default(), rest),
         };
         let (topology, database) = locate(kind, rest)?;
@@ -97,7 +99,8 @@ fn address(text: &str, default_port: u16) -> Result<Address, BadUrl> {
         _ => (text, default_port),
     };
     let is_name = !host.is_empty() && host.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._".contains(&byte));
-    let ipv6 = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).filter(|ip| Ipv6Addr::from_str(ip).is_ok());
+    let ipv6 =
+        host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).filter(|ip| Ipv6Addr::from_str(ip).is_ok());
     Ok(Address::Tcp(ipv6.or(is_name.then_some(host)).ok_or(BadUrl::Host)?.into(), port))
 }
 

@@ -1,0 +1,213 @@
+//! Buckets in Redis, shared by any number of replicas.
+//!
+//! ```text
+//! take ──► local (refuses a flood; stands in while Redis is away, and keeps a ledger of what it missed)
+//!   └────► lane (batches, deadlines, retries) ──► router ──► pool ──► settle.lua
+//! ```
+//!
+//! Buckets are divided into partitions: one, or on a Cluster one for each hash tag. Every thread has a lane to each.
+
+mod batch;
+mod call;
+mod failure;
+mod health;
+mod lane;
+mod ledger;
+mod local;
+mod meters;
+mod names;
+mod pool;
+mod router;
+mod sentinel;
+mod settings;
+mod spanning;
+#[cfg(test)]
+pub(crate) mod testing;
+#[cfg(test)]
+mod tests;
+mod url;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use arc_swap::ArcSwap;
+use smallvec::SmallVec;
+use tokio::runtime::{self, Handle};
+use tokio::sync::{mpsc, oneshot};
+use tokio::time::Instant;
+
+pub use self::settings::{Address, Login, Password, Settings, Tls, Topology, UnreadableFile};
+pub use self::url::BadUrl;
+use self::{batch::Batch, health::Health, lane::Lane, local::Local, meters::Meters, names::Names};
+use self::{call::Call, call::Caller, call::Ruling, pool::Pool, router::Router};
+use super::{Key, MemoryStore, Status, Unavailable};
+use crate::bucket::{Charge, Verdict};
+
+/// How often a partition that gets no calls is probed.
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+pub struct RedisStore {
+    shared: Arc<Shared>,
+    /// Each runtime has lanes and connections of its own, so that a call stays on its thread.
+    lanes: ArcSwap<Vec<(runtime::Id, Arc<Lanes>)>>,
+}
+
+/// What all threads share.
+struct Shared {
+    settings: Settings,
+    script: String,
+    script_hash: String,
+    partitions: Vec<Partition>,
+    router: Router,
+    local: Local,
+    health: Arc<Health>,
+    meters: Arc<Meters>,
+}
+
+struct Partition {
+    names: Names,
+    /// Whether Redis has replied for it since the last heartbeat.
+    answered: AtomicBool,
+}
+
+/// One runtime's lanes, by partition.
+struct Lanes {
+    shared: Arc<Shared>,
+    inboxes: Vec<mpsc::UnboundedSender<Call>>,
+}
+
+impl RedisStore {
+    /// Starts connecting on the current runtime, which must outlive the store's use. `mirror` keeps the last state
+    /// seen of each bucket. With `stands_in` it decides the calls that Redis does not, and `take` never fails.
+    pub fn start(settings: Settings, mirror: Arc<MemoryStore>, stands_in: bool) -> Self {
+        Self::with_script(settings, mirror, stands_in, batch::SCRIPT.into())
+    }
+
+    fn with_script(settings: Settings, mirror: Arc<MemoryStore>, stands_in: bool, script: String) -> Self {
+        let partitions: Vec<_> =
+            Names::all(&settings).into_iter().map(|names| Partition { names, answered: false.into() }).collect();
+        let meters = Arc::new(Meters::register());
+        let shared = Arc::new(Shared {
+            script_hash: redis::Script::new(&script).get_hash().into(),
+            script,
+            router: Router::new(&settings, partitions.len()),
+            local: Local::new(mirror, partitions.len(), stands_in, meters.clone()),
+            health: Health::new(settings.topology.name(), partitions.len(), meters.clone()),
+            settings,
+            partitions,
+            meters,
+        });
+        let store = Self { shared, lanes: ArcSwap::default() };
+        let lanes = Arc::downgrade(&store.lanes());
+        tokio::spawn(async move {
+            while lanes.upgrade().inspect(|lanes| lanes.beat()).is_some() {
+                tokio::time::sleep(HEARTBEAT).await;
+            }
+        });
+        store
+    }
+
+    /// Connects the current runtime, so that its first calls need not wait for that.
+    pub fn warm_up(&self) {
+        let lanes = self.lanes();
+        (0..lanes.inboxes.len()).for_each(|partition| lanes.probe(partition));
+    }
+
+    pub async fn take(
+        &self,
+        keys: &[Key],
+        charges: &[Charge],
+        timeout: Option<Duration>,
+    ) -> Result<Verdict, Unavailable> {
+        let Some(first) = keys.first() else { return Ok(Verdict { passed: true, ..Verdict::default() }) };
+        let (lanes, Shared { local, health, meters, .. }) = (self.lanes(), &*self.shared);
+        let (partition, until) = (lanes.partition_of(first), call::give_up_time(timeout));
+        if !health.is_down(partition)
+            && let Some(verdict) = local.refuse(keys, charges)
+        {
+            return Ok(verdict);
+        }
+        let verdict = if keys.iter().all(|key| lanes.partition_of(key) == partition) {
+            let ruling = lanes.submit(partition, SmallVec::from_slice(keys), SmallVec::from_slice(charges), until);
+            ruling.await.ok().map(|ruling| ruling.verdict)
+        } else {
+            // A task of its own, so that tokens are given back even if the caller goes away.
+            tokio::spawn(spanning::take(lanes, keys.into(), charges.into(), until)).await.ok().flatten()
+        };
+        match verdict {
+            Some(Verdict { fallback: false, .. }) => meters.calls.increment(1),
+            _ => meters.fallback_decisions.increment(1),
+        }
+        verdict.ok_or(Unavailable)
+    }
+
+    pub fn mirror(&self) -> &Arc<MemoryStore> {
+        &self.shared.local.mirror
+    }
+
+    pub fn status(&self) -> Status {
+        self.shared.health.status()
+    }
+
+    fn lanes(&self) -> Arc<Lanes> {
+        let runtime = Handle::current().id();
+        if let Some((_, lanes)) = self.lanes.load().iter().find(|(id, _)| *id == runtime) {
+            return lanes.clone();
+        }
+        let Shared { settings, partitions, .. } = &*self.shared;
+        let pool = Arc::new(Pool::new(settings.login.clone(), settings.database, settings.tls.clone()));
+        let inboxes = (0..partitions.len()).map(|index| Lane::spawn(self.shared.clone(), pool.clone(), index));
+        let lanes = Arc::new(Lanes { shared: self.shared.clone(), inboxes: inboxes.collect() });
+        self.lanes.rcu(|others| [others.as_slice(), &[(runtime, lanes.clone())]].concat());
+        lanes
+    }
+}
+
+impl Shared {
+    fn command(&self, batch: &Batch, partition: usize, sender: u64, number: u64) -> redis::Cmd {
+        let command = batch.command(&self.script_hash, &self.partitions[partition].names, sender, number);
+        #[cfg(test)]
+        let command = testing::with_time(command, self.local.mirror.now());
+        command
+    }
+}
+
+impl Lanes {
+    fn partition_of(&self, key: &Key) -> usize {
+        names::partition_of(key, self.inboxes.len())
+    }
+
+    /// The ruling comes by `until`, unless Redis gives none and nothing stands in for it.
+    fn submit(
+        &self,
+        partition: usize,
+        keys: SmallVec<[Key; 3]>,
+        charges: SmallVec<[Charge; 3]>,
+        until: Instant,
+    ) -> oneshot::Receiver<Ruling> {
+        let (answer, ruling) = oneshot::channel();
+        self.send(partition, Call { keys, charges, expires: u32::MAX, caller: Caller::Waiting { until, answer } });
+        ruling
+    }
+
+    fn send(&self, partition: usize, call: Call) {
+        // A lane ends only with its runtime.
+        _ = self.inboxes[partition].send(call);
+    }
+
+    fn probe(&self, partition: usize) {
+        self.send(partition, Call::probe(names::unused_key(partition)));
+    }
+
+    /// Finds out about outages, and repays what is owed, without needing traffic.
+    fn beat(&self) {
+        let Shared { partitions, local, meters, .. } = &*self.shared;
+        meters.owing_buckets.set(local.owing_buckets() as f64);
+        for (index, partition) in partitions.iter().enumerate() {
+            if !partition.answered.swap(false, Relaxed) || local.ledger(index).len() > 0 {
+                self.probe(index);
+            }
+        }
+    }
+}

@@ -1,0 +1,295 @@
+-- Settles a batch of calls in order, as `bucket::settle` does, and answers with the states that it started from.
+-- Rust replays the batch on those for the verdicts. `batch.rs` packs the arguments.
+--
+-- KEYS     the buckets, then the sender's receipt
+-- ARGV[1]  the batch's number
+-- ARGV[2]  the distinct charges
+-- ARGV[3]  for each charge of each call: which bucket, which charge, and whether it is the call's last
+
+local STATE, STATE_SIZE = '<ddddI4H', 38
+local CHARGE, STEP, RECEIPT = '<dddddddddddddddddd', '<I4I4B', '<dd'
+local BUCKET, MONTHS = 0, 2
+local REQUIRED, ALTERNATIVE = 0, 2
+local ALWAYS, IF_CHECKED = 1, 2
+local MAX_COUNT, LAST_SECOND, DAY = 2 ^ 53, 2 ^ 32 - 1, 86400
+local CHECK_MEMORY_SECONDS = 3600
+
+-- Locals are faster than globals.
+local call, pack, unpack_from, floor, min, max = redis.call, struct.pack, struct.unpack, math.floor, math.min, math.max
+local keys = KEYS
+local buckets = #keys - 1
+
+local time = call('TIME')
+local second, micros = time[1] + 0, time[2] + 0
+local now = second * 1e6 + micros
+
+---@type (string|false)[]
+local stored = call('MGET', unpack(keys, 1, min(#keys, 1000)))
+for key = 1001, #keys do -- `unpack` has a limit, which only a huge call reaches.
+  stored[key] = call('MGET', keys[key])[1]
+end
+
+-- A batch may be sent twice, and must count once.
+local number, receipt, receipt_expires = ARGV[1] + 0, stored[buckets + 1], 0
+if receipt and #receipt >= 16 then
+  local last_number, expires, reply_at = unpack_from(RECEIPT, receipt)
+  if last_number >= number then
+    return { now, last_number == number and receipt:sub(reply_at) }
+  end
+  receipt_expires = expires
+end
+
+---The quotient and remainder of `(a * b + c) / divisor`, even where the product is too large for a double.
+---@type fun(a: number, b: number, c: number, divisor: number): number, number
+local function divide(a, b, c, divisor)
+  local whole = a * b + c
+  if whole < MAX_COUNT then
+    local rest = whole % divisor
+    return (whole - rest) / divisor, rest
+  end
+  -- Long multiplication, with each number held as a quotient and a remainder.
+  local quotient, rest = floor(c / divisor), c % divisor
+  local b_quotient, b_rest = floor(b / divisor), b % divisor
+  for _ = 1, 55 do
+    if a % 2 == 1 then
+      local carry = rest >= divisor - b_rest and 1 or 0
+      quotient, rest = quotient + b_quotient + carry, rest - carry * divisor + b_rest
+    end
+    local carry = b_rest >= divisor - b_rest and 1 or 0
+    a, b_quotient, b_rest = floor(a / 2), 2 * b_quotient + carry, b_rest - carry * divisor + b_rest
+  end
+  return quotient, rest
+end
+
+---The second at which a month begins, counting months from January 1970.
+---@type fun(month: number): number
+local function month_start(month)
+  -- A year that starts in March has its leap day last.
+  local year, from_march = 1970 + floor((month - 2) / 12), (month - 2) % 12
+  local leap_days = floor(year / 4) - floor(year / 100) + floor(year / 400)
+  return (365 * year + leap_days + floor((153 * from_march + 2) / 5) - 719468) * DAY
+end
+
+---@type fun(kind: number, period: number, lead: number): number
+local function next_boundary(kind, period, lead)
+  if kind ~= MONTHS then
+    return second + period - (second + lead) % period
+  end
+  local month = floor(second / (31 * DAY))
+  while month_start(month + 1) <= second do
+    month = month + 1
+  end
+  return min(month_start(month + period - month % period), LAST_SECOND)
+end
+
+---@class Charge
+---@field capacity number
+---@field tokens number A bucket earns this many
+---@field period number in this many microseconds.
+---@field boundary number|false When a window ends.
+---@field needs number
+---@field cost number
+---@field reported number
+---@field refund number
+---@field max_debt number
+---@field max_delay number
+---@field role number
+---@field group number
+---@field overdraft number
+---@field marks boolean It marks its bucket as checked.
+---@field forgives boolean A lowered limit leaves the bucket no worse than empty.
+---@field inert boolean It leaves the state alone.
+
+---@type Charge[]
+local charges = {}
+local at = 1
+while at <= #ARGV[2] do
+  local kind, capacity, tokens, period, lead, needs, cost, reported, refund, max_debt, max_delay, role, group,
+    overdraft, check, keep_spending, changes_state, expires, next_at = unpack_from(CHARGE, ARGV[2], at)
+  charges[#charges + 1], at = {
+    capacity = capacity, tokens = tokens, period = period,
+    boundary = kind ~= BUCKET and next_boundary(kind, period, lead),
+    needs = needs, cost = cost, reported = reported, refund = refund, max_debt = max_debt, max_delay = max_delay,
+    role = role, group = group, overdraft = overdraft,
+    marks = check == 1 and kind == BUCKET,
+    forgives = keep_spending == 0 and kind == BUCKET,
+    inert = changes_state == 0 or second >= expires,
+  }, next_at
+end
+
+---@class State
+---@field balance number
+---@field capacity number
+---@field fraction number
+---@field updated number
+---@field full_at number
+---@field checked_for number
+
+---The buckets that this batch changes.
+---@type table<integer, State>
+local states = {}
+local never_seen = ('\0'):rep(STATE_SIZE)
+for key = 1, buckets do
+  local value = stored[key]
+  if not value or #value ~= STATE_SIZE then
+    stored[key] = never_seen
+  end
+end
+
+---A token has `period` parts, of which `tokens` arrive each microsecond.
+---@type fun(fraction: number, period: number): number
+local function parts_earned(fraction, period)
+  local parts = fraction * period + 0.5
+  return parts < period and parts - parts % 1 or period - 1
+end
+
+---Microseconds until a bucket that holds fewer holds `tokens`.
+---@type fun(state: State, charge: Charge, tokens: number): number
+local function wait_for(state, charge, tokens)
+  local period = charge.period
+  local unearned = period - parts_earned(state.fraction, period)
+  local wait, rest = divide(tokens - 1 - state.balance, period, unearned, charge.tokens)
+  return rest > 0 and wait + 1 or wait
+end
+
+---Recounts a bucket as of now, and says whether it has room.
+---@type fun(key: integer, charge: Charge): boolean
+local function weigh(key, charge)
+  local capacity, state = charge.capacity, states[key]
+  if charge.inert then
+    return charge.needs < -MAX_COUNT
+  elseif not state then
+    local balance, counted_against, fraction, updated, full_at, checked_for = unpack_from(STATE, stored[key])
+    if checked_for > 0 then
+      checked_for = max(checked_for - max(second - floor(updated / 1e6), 0), 0)
+    end
+    state = {
+      balance = balance, capacity = counted_against, fraction = fraction,
+      updated = updated, full_at = full_at, checked_for = checked_for,
+    }
+    states[key] = state
+  end
+
+  local balance, fraction = state.balance, state.fraction
+  if second >= state.full_at then
+    balance, fraction = capacity, 0
+  else
+    if capacity ~= state.capacity then
+      balance = max(balance + (capacity - state.capacity), charge.forgives and min(balance, 0) or -MAX_COUNT)
+    end
+    if not charge.boundary then
+      local period, elapsed = charge.period, now > state.updated and now - state.updated or 0
+      local earned, parts = divide(elapsed, charge.tokens, parts_earned(fraction, period), period)
+      balance, fraction = balance + earned, parts / period
+      if balance >= capacity then
+        balance, fraction = capacity, 0
+      end
+    end
+  end
+  state.balance, state.capacity, state.fraction, state.updated = balance, capacity, fraction, now
+  if charge.marks then
+    state.checked_for = CHECK_MEMORY_SECONDS
+  end
+
+  local needs, patience = charge.needs, charge.max_delay
+  return balance >= needs or (patience > 0 and needs <= capacity and wait_for(state, charge, needs) <= patience)
+end
+
+---Takes what is due from a bucket, and notes when it will be full.
+---@type fun(state: State, charge: Charge, granted: boolean)
+local function apply(state, charge, granted)
+  local balance, taken, lowest, capacity = state.balance, 0, -MAX_COUNT, charge.capacity
+  if granted then
+    taken = charge.cost
+  elseif charge.overdraft == ALWAYS or (charge.overdraft == IF_CHECKED and state.checked_for > 0) then
+    taken, lowest = charge.reported, min(-charge.max_debt, balance)
+  end
+  balance = balance - (taken - charge.refund)
+  if balance >= capacity then
+    state.balance, state.fraction, state.full_at = capacity, 0, 0
+    return
+  end
+  state.balance = balance > lowest and balance or lowest
+  local full_at = charge.boundary
+  if not full_at then
+    local rounded_up = micros + wait_for(state, charge, capacity) + 999999
+    full_at = second + (rounded_up - rounded_up % 1e6) / 1e6
+  end
+  state.full_at = full_at < LAST_SECOND and full_at or LAST_SECOND
+end
+
+---The call in hand: its buckets and their charges.
+---@type integer[], Charge[]
+local call_keys, call_charges = {}, {}
+local steps = ARGV[3]
+at = 1
+while at <= #steps do
+  local size, passed, has_alternatives = 0, true, false
+  ---@type table<number, boolean>?
+  local short_groups
+  repeat
+    local key, which, is_last, next_at = unpack_from(STEP, steps, at)
+    local charge = charges[which]
+    size, at = size + 1, next_at
+    call_keys[size], call_charges[size] = key, charge
+    has_alternatives = has_alternatives or charge.role == ALTERNATIVE
+    if not weigh(key, charge) then
+      if charge.role == REQUIRED then
+        passed = false
+      else
+        short_groups = short_groups or {}
+        short_groups[charge.group] = true
+      end
+    end
+  until is_last == 1
+
+  if passed and has_alternatives and short_groups then
+    passed = false
+    for index = 1, size do
+      local charge = call_charges[index]
+      passed = passed or (charge.role == ALTERNATIVE and not short_groups[charge.group])
+    end
+  end
+  for index = 1, size do
+    local charge = call_charges[index]
+    if not charge.inert then
+      apply(states[call_keys[index]], charge, passed and not (short_groups and short_groups[charge.group]))
+    end
+  end
+end
+
+local reply = pack('<d', now) .. table.concat(stored, '', 1, buckets)
+if next(states) == nil then
+  return { now, reply }
+end
+
+---How many seconds a state matters for.
+---@type fun(state: State): number
+local function lifetime(state)
+  local seconds, checked_for = state.full_at - second, state.checked_for
+  seconds = seconds > checked_for and seconds or checked_for
+  return seconds > 1 and seconds or 1
+end
+
+-- The receipt goes first: if Redis refuses writes, it does so before any is made. It lasts while its buckets do.
+local receipt_seconds = 0
+for _, state in pairs(states) do
+  local seconds = lifetime(state)
+  if seconds > receipt_seconds then
+    receipt_seconds = seconds
+  end
+end
+receipt_seconds = min(max(receipt_seconds, receipt_expires - second), DAY)
+call('SETEX', keys[buckets + 1], receipt_seconds, pack(RECEIPT, number, second + receipt_seconds) .. reply)
+
+---Formatting a number costs more than looking it up.
+---@type table<number, string>
+local as_text = {}
+for key, state in pairs(states) do
+  local seconds = lifetime(state)
+  local text = as_text[seconds] or ('%d'):format(seconds)
+  as_text[seconds] = text
+  call('SETEX', keys[key], text, pack(STATE, state.balance, state.capacity, state.fraction, now, state.full_at,
+    state.checked_for))
+end
+return { now, reply }

@@ -1,0 +1,113 @@
+//! Reaching Redis: sockets, passwords, ACL users and TLS.
+
+use std::fs;
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use crate::redis::{replica, wait_for_store};
+use crate::support::Server;
+use crate::support::redis::Redis;
+
+#[track_caller]
+fn assert_redis_decides(server: &Server) {
+    wait_for_store(server, true);
+    let before = server.metric("spillway_store_calls_total", &[]);
+    assert!(server.client().allows("edge", &["api_key=k"]));
+    assert_eq!(server.metric("spillway_store_calls_total", &[]), before + 1.0);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_socket_and_a_database_can_be_named() {
+    let redis = Redis::start();
+    assert_redis_decides(&replica(&format!("unix://{}?db=3", redis.path("redis.sock").display()), &[]));
+    assert!(redis.run::<String>("INFO keyspace").contains("db3:keys="));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_wrong_or_missing_password_is_reported_as_that_and_never_shown() {
+    let redis = Redis::with("requirepass s3cret-right");
+    for login in ["", ":s3cret-wrong@", "nobody:s3cret-right@"] {
+        let mut server = replica(&format!("redis://{login}127.0.0.1:{}", redis.port), &[]);
+        assert!(server.process.wait_for_line("authentication failed; check the password").contains("ERROR"));
+        assert!(server.client().allows("edge", &["api_key=k"]));
+        assert!(server.metric("spillway_store_errors_total", &["auth"]) > 0.0);
+        assert!(!server.process.log().contains("s3cret"));
+    }
+    assert_redis_decides(&replica(&format!("redis://:s3cret-right@127.0.0.1:{}", redis.port), &[]));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_documented_acl_suffices_and_a_password_file_is_read_again() {
+    let redis = Redis::start();
+    let acl = include_str!("../../docs/redis.md").lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
+    redis.run::<()>(&acl.replace("PASSWORD", "first"));
+    let file = redis.path("password");
+    fs::write(&file, "first\r\n").unwrap();
+    let args = ["--redis-username", "spillway", "--redis-password-file", file.to_str().unwrap()];
+    let mut server = replica(&redis.url(), &args);
+    assert_redis_decides(&server);
+
+    redis.run::<()>("ACL SETUSER spillway resetpass >second");
+    redis.run::<()>("CLIENT KILL USER spillway");
+    server.process.wait_for_line("authentication failed");
+    fs::write(&file, "second\n").unwrap();
+    assert_redis_decides(&server);
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn sentinels_have_a_password_of_their_own_and_an_unknown_master_is_reported() {
+    let master = Redis::start();
+    let sentinel = Redis::with(&format!("requirepass watch\nsentinel monitor main 127.0.0.1 {} 1", master.port));
+    // The first Sentinel named is not there.
+    let url = |name| format!("redis+sentinel://127.0.0.1:{},127.0.0.1:{}/{name}", sentinel.second_port, sentinel.port);
+    assert_redis_decides(&replica(&url("main"), &["--redis-sentinel-password", "watch"]));
+    replica(&url("main"), &[]).process.wait_for_line("authentication failed");
+    replica(&url("other"), &["--redis-sentinel-password", "watch"]).process.wait_for_line("no master named \"other\"");
+}
+
+/// Writes `NAME-ca.pem`, and `NAME.pem` and `NAME.key` for localhost under that authority.
+fn issue(folder: &TempDir, name: &str) {
+    let mut authority = CertificateParams::default();
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    authority.distinguished_name.push(rcgen::DnType::CommonName, name);
+    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
+    let key = KeyPair::generate().unwrap();
+    let leaf = CertificateParams::new(["localhost".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
+    for (ending, pem) in [("-ca.pem", authority.pem()), (".pem", leaf.pem()), (".key", key.serialize_pem())] {
+        fs::write(folder.path().join(format!("{name}{ending}")), pem).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn tls_works_with_a_client_certificate_and_a_wrong_one_is_reported_as_that() {
+    let folder = TempDir::new().unwrap();
+    ["right", "wrong"].iter().for_each(|name| issue(&folder, name));
+    let path = |name: &str| folder.path().join(name).display().to_string();
+    let (ca, cert, key) = (path("right-ca.pem"), path("right.pem"), path("right.key"));
+    let redis =
+        Redis::with(&format!("tls-port SECOND_PORT\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}"));
+    let start = |host: &str, authority: &str, identity: Option<&str>, more: &[&str]| {
+        let mut args = vec![format!("--redis-tls-ca={}-ca.pem", path(authority))];
+        args.extend(identity.map(|name| format!("--redis-tls-cert={}.pem", path(name))));
+        args.extend(identity.map(|name| format!("--redis-tls-key={}.key", path(name))));
+        let args: Vec<_> = args.iter().map(String::as_str).chain(more.iter().copied()).collect();
+        replica(&format!("rediss://{host}:{}", redis.second_port), &args)
+    };
+
+    assert_redis_decides(&start("localhost", "right", Some("right"), &[]));
+    assert_redis_decides(&start("127.0.0.1", "right", Some("right"), &["--redis-tls-skip-hostname-check"]));
+    for mut server in [
+        start("127.0.0.1", "right", Some("right"), &[]),
+        start("localhost", "wrong", Some("right"), &["--redis-tls-skip-hostname-check"]),
+        start("localhost", "right", Some("wrong"), &[]),
+        start("localhost", "right", None, &[]),
+    ] {
+        assert!(server.process.wait_for_line("TLS failed; check the certificates").contains("ERROR"));
+    }
+}
