@@ -1,5 +1,6 @@
 //! How decisions behave, whichever store holds the buckets.
 
+mod any_call;
 mod costs;
 mod limits;
 mod modes;

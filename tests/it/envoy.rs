@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::json;
 
 use crate::support::envoy::Bootstrap;
-use crate::support::{Envoy, Server, free_port, get, wait_until};
+use crate::support::{Envoy, Server, wait_until};
 
 const PER_KEY: &str = "{domain: edge, descriptors: [{key: api_key, rate_limit: {rate: 1/day, burst: 2}}]}";
 
@@ -75,21 +75,4 @@ fn a_token_budget_reported_afterwards_holds_for_a_bucket_and_for_a_window() {
         }
         assert_eq!(envoy.status(&[("x-user", b"ada")]), 429, "{limit}");
     }
-}
-
-#[test]
-#[ignore = "needs envoy"]
-fn old_connections_are_retired_without_losing_a_call() {
-    let server = Server::start(PER_KEY, &["--max-connection-age", "20ms"]);
-    let mut bootstrap = Bootstrap::new(server.grpc_port());
-    let admin_port = free_port();
-    bootstrap.config["admin"] =
-        json!({"address": {"socket_address": {"address": "127.0.0.1", "port_value": admin_port}}});
-    bootstrap.spillway_cluster()["alt_stat_name"] = json!("limits");
-    let envoy = bootstrap.start();
-    wait_until("Envoy has opened ten connections", || {
-        assert_eq!([(); 20].map(|()| envoy.status(&[])), [200; 20]);
-        let (_, count) = get(&format!("http://127.0.0.1:{admin_port}/stats?filter=limits.upstream_cx_total"));
-        count.trim().rsplit(' ').next().unwrap().parse::<u32>().unwrap() >= 10
-    });
 }

@@ -4,5 +4,8 @@
 mod docs;
 mod envoy;
 mod rule_files;
+mod reloading;
+mod rude_clients;
 mod serving;
+mod steadiness;
 mod support;

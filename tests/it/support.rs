@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod envoy;
+pub mod frames;
 pub mod process;
 pub mod server;
 

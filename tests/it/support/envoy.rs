@@ -8,7 +8,8 @@ use super::{Process, free_port, http};
 
 pub struct Envoy {
     pub port: u16,
-    _process: Process,
+    pub process: Process,
+    admin_port: u16,
 }
 
 /// `deploy/envoy/envoy.yaml` on free ports, for a test to adjust.
@@ -46,12 +47,14 @@ impl Bootstrap {
     }
 
     pub fn start(&self) -> Envoy {
+        let (mut config, admin_port) = (self.config.clone(), free_port());
+        config["admin"] = json!({"address": {"socket_address": {"address": "127.0.0.1", "port_value": admin_port}}});
         let mut command = Command::new("envoy");
-        command.args(["--concurrency", "1", "--disable-hot-restart", "--config-yaml", &self.config.to_string()]);
+        command.args(["--concurrency", "1", "--disable-hot-restart", "--config-yaml", &config.to_string()]);
         let mut process = Process::start(&mut command);
         process.wait_for_line("starting workers");
         super::wait_until("Envoy listens", || std::net::TcpStream::connect(("127.0.0.1", self.port)).is_ok());
-        Envoy { port: self.port, _process: process }
+        Envoy { port: self.port, process, admin_port }
     }
 }
 
@@ -59,6 +62,12 @@ impl Envoy {
     pub fn get(&self, path: &str, headers: &[(&str, &[u8])]) -> http::Response<ureq::Body> {
         let request = http().get(format!("http://127.0.0.1:{}{path}", self.port));
         headers.iter().fold(request, |request, (name, value)| request.header(*name, *value)).call().unwrap()
+    }
+
+    /// One of Envoy's own counters or gauges.
+    pub fn stat(&self, name: &str) -> u64 {
+        let (_, line) = super::get(&format!("http://127.0.0.1:{}/stats?filter={name}$", self.admin_port));
+        line.trim().rsplit(' ').next().unwrap().parse().unwrap_or_else(|_| panic!("no {name}: {}", self.process.log()))
     }
 
     pub fn status(&self, headers: &[(&str, &[u8])]) -> u16 {

@@ -41,6 +41,10 @@ impl Process {
         find(self.log()).unwrap_or_else(|| panic!("the process ended before it said {text:?}"))
     }
 
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }
@@ -61,7 +65,7 @@ impl Drop for Process {
         self.child.kill().ok();
         self.child.wait().ok();
         if std::thread::panicking() {
-            eprintln!("--- output of process {}:\n{}", self.child.id(), self.log());
+            eprintln!("--- output of process {}:\n{}", self.id(), self.log());
         }
     }
 }
