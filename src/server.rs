@@ -105,7 +105,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
         .merge(json::routes(json_is_open.then(|| Arc::clone(&decider)))?);
 
     let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
-    let acceptor = Acceptor::new(closing.clone(), connections.clone());
+    let acceptor = Acceptor::new(closing.clone(), connections.clone(), settings.threads.get());
     let grpc = Listener::bind(&settings.grpc_addr, "--grpc-addr")?;
     let http = Listener::bind(&settings.http_addr, "--http-addr")?;
     let admin = Listener::bind(&settings.admin.addr, "--admin-addr")?;

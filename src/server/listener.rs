@@ -6,7 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fmt, fs, io};
 
 use rustix::io::Errno;
@@ -23,9 +23,12 @@ use super::roster::{Roster, Ticket};
 
 /// An idle connection costs some tens of kilobytes.
 const MAX_CONNECTIONS: u64 = 10_000;
-/// File descriptors kept from connections, for rule files, Redis and the like: one in this many.
-const RESERVED_ONE_IN: u64 = 4;
-const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(50);
+/// File descriptors kept from connections, for listeners, rule files, Redis and the like.
+const RESERVED_FILES: u64 = 48;
+/// Each serving thread has a runtime, and may have connections to Redis.
+const RESERVED_FILES_PER_THREAD: u64 = 32;
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// Finds peers that vanished without closing.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
@@ -175,9 +178,10 @@ pub struct Acceptor {
 }
 
 impl Acceptor {
-    pub fn new(closing: CancellationToken, tracker: TaskTracker) -> Self {
+    pub fn new(closing: CancellationToken, tracker: TaskTracker, threads: usize) -> Self {
         let files = raise_file_limit().unwrap_or(u64::MAX);
-        let connections = Roster::new((files - files / RESERVED_ONE_IN).min(MAX_CONNECTIONS) as usize);
+        let reserved = (RESERVED_FILES + RESERVED_FILES_PER_THREAD * threads as u64).min(files - files / 4);
+        let connections = Roster::new((files - reserved).min(MAX_CONNECTIONS) as usize);
         Self { connections, closing, tracker }
     }
 
@@ -193,19 +197,21 @@ impl Acceptor {
     }
 
     async fn accept_for_ever(&self, listener: &Listener, serve: impl Fn(Peer)) {
-        let mut failing = false;
+        let mut warned_at = None::<Instant>;
         loop {
-            let accepted = listener.accept().await;
-            let was_failing = std::mem::replace(&mut failing, accepted.is_err());
-            match accepted {
+            match listener.accept().await {
                 Ok(socket) => {
                     serve(Peer { socket, is_tcp: matches!(listener.address, Address::Tcp(_)), lease: self.lease() });
                     // Lets a connection that this one evicted close before the next is accepted.
                     tokio::task::yield_now().await;
                 }
                 Err(cause) => {
-                    if !was_failing {
+                    if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
+                        warned_at = Some(Instant::now());
                         warn!(address = %listener.address, %cause, "cannot accept connections");
+                    }
+                    if Errno::from_io_error(&cause) == Some(Errno::MFILE) {
+                        self.connections.evict_one();
                     }
                     tokio::time::sleep(PAUSE_AFTER_ERROR).await;
                 }

@@ -43,6 +43,12 @@ impl Roster {
         members.used += share;
         Ticket { roster: Arc::clone(self), rank }
     }
+
+    pub fn evict_one(&self) {
+        let mut members = self.members.lock();
+        let less = members.used.saturating_sub(1);
+        members.evict_down_to(less);
+    }
 }
 
 impl Members {

@@ -3,9 +3,9 @@
 
 mod docs;
 mod envoy;
-mod rule_files;
 mod reloading;
 mod rude_clients;
+mod rule_files;
 mod serving;
 mod steadiness;
 mod support;
