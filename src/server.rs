@@ -35,10 +35,10 @@ pub use self::tls::TlsFiles;
 pub use self::wire::{AnswerOptions, HeaderNames};
 use crate::admin;
 use crate::clock::SystemClock;
-use crate::limiter::{Limiter, Policy};
+use crate::limiter::{Limiter, OnStoreFailure, Policy};
 use crate::metrics::Exporter;
 use crate::rules::{self, RuleFiles, Watcher};
-use crate::store::{MemoryStore, Store};
+use crate::store::{MemoryStore, RedisStore, Store, redis};
 
 /// How long calls under way get to finish once the listeners have closed.
 const CLOSING_GRACE: Duration = Duration::from_secs(5);
@@ -50,6 +50,7 @@ pub struct Settings {
     pub admin: admin::Settings,
     pub threads: NonZeroUsize,
     pub max_buckets: usize,
+    pub redis: Option<redis::Settings>,
     pub policy: Policy,
     pub answers: AnswerOptions,
     pub tls: Option<TlsFiles>,
@@ -88,7 +89,12 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let hangup = signal(SignalKind::hangup())?;
     let exporter = Exporter::install()?;
 
-    let store = Store::Memory(Arc::new(MemoryStore::new(settings.max_buckets, SystemClock::start())));
+    let memory = Arc::new(MemoryStore::new(settings.max_buckets, SystemClock::start()));
+    let stands_in = settings.policy.on_store_failure == OnStoreFailure::Local;
+    let store = match settings.redis {
+        Some(redis) => Store::Redis(RedisStore::start(redis, memory, stands_in)),
+        None => Store::Memory(memory),
+    };
     let watch = admin::Watch::start(&settings.admin.audit)?;
     let limiter = Arc::new(Limiter::new(store, settings.policy, Some(watch.clone())));
     let health = Health::new().await;
@@ -112,7 +118,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let [grpc_addr, http_addr, admin_addr] = [&grpc, &http, &admin].map(|listener| listener.address().clone());
     let admin_routes = admin::start(settings.admin, Arc::clone(&limiter), Arc::clone(&reloads), watch);
     let endpoint = connection::Endpoint::new(grpc::Services::new(decider, &health)?, tls, settings.max_connection_age);
-    let serving_threads = threads::ServingThreads::start(settings.threads)?;
+    let serving_threads = threads::ServingThreads::start(settings.threads, || limiter.store().warm_up())?;
     acceptor.accept(grpc, move |peer| serving_threads.assign(|seat| Arc::clone(&endpoint).serve(peer, seat)));
     acceptor.accept(http, move |peer| drop(tokio::spawn(http::serve(peer, routes.clone()))));
     acceptor.accept(admin, move |peer| drop(tokio::spawn(http::serve(peer, admin_routes.clone()))));

@@ -2,6 +2,7 @@
 
 mod admin;
 mod answers;
+mod redis;
 mod tls;
 
 use std::num::NonZeroUsize;
@@ -66,6 +67,8 @@ pub struct Args {
     #[command(flatten)]
     tls: tls::TlsArgs,
     #[command(flatten)]
+    redis: redis::RedisFlags,
+    #[command(flatten)]
     log: LogArgs,
 }
 
@@ -102,6 +105,7 @@ impl Args {
             admin: self.admin.into_settings()?,
             threads: self.threads.map_or_else(std::thread::available_parallelism, Ok)?,
             max_buckets: self.max_buckets,
+            redis: self.redis.settings()?,
             policy: Policy {
                 shadow: self.shadow,
                 quota_mode: self.quota_mode,

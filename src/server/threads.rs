@@ -34,13 +34,16 @@ pub struct Seat {
 }
 
 impl ServingThreads {
-    pub fn start(count: NonZeroUsize) -> io::Result<Self> {
+    /// `prepare` runs once within each runtime.
+    pub fn start(count: NonZeroUsize, prepare: impl Fn()) -> io::Result<Self> {
         let start = |number| {
             let runtime = Builder::new_current_thread().enable_all().build()?;
             let handle = runtime.handle().clone();
+            let _within = handle.enter();
+            prepare();
             let thread = std::thread::Builder::new().name(format!("serve-{number}"));
             thread.spawn(move || runtime.block_on(std::future::pending::<()>()))?;
-            Ok((handle, Arc::default()))
+            Ok((handle.clone(), Arc::default()))
         };
         (0..count.get()).map(start).collect::<io::Result<_>>().map(Self)
     }
