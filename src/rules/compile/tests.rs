@@ -173,6 +173,7 @@ fn rules_that_cannot_do_what_they_seem_to_get_a_warning() {
         (&[r"key: k, regex: '/a/\d+'", "key: k, value: /a*"], &["f:3…can never match"]),
         (&["key: k, value: '*'", "key: k", "key: k, value: a"], &["f:4: `k` can never match"]),
         (&["key: k, regex: '.*'", "key: k, regex: a+"], &["f:4…can never match"]),
+        (&["key: k, regex: '.*/a/.*'", r"key: k, regex: '/b/a/\d+'"], &["f:4…can never match"]),
         (&["key: k, regex: a.b", "key: k, regex: a.+b"], &[]),
         (&["key: k, cidr: []"], &["can never match"]),
         (&["key: k, cidr: 10.1.2.3/8"], &["matches all of 10.0.0.0/8"]),

@@ -1,12 +1,13 @@
-//! Runs regular expressions over a whole value, in linear time.
+//! Runs regular expressions in linear time.
 
 use std::sync::Arc;
 
 use foldhash::HashMap;
 use regex_automata::dfa::{Automaton as _, StartKind, dense};
 use regex_automata::nfa::thompson::{self, WhichCaptures};
-use regex_automata::{Anchored, Input, meta};
-use regex_syntax::hir::{Hir, Look};
+use regex_automata::util::prefilter::Prefilter;
+use regex_automata::{HalfMatch, Input, MatchKind, meta};
+use regex_syntax::hir::Hir;
 
 use super::BadRegex;
 
@@ -24,17 +25,17 @@ pub enum Automaton {
 }
 
 impl Automaton {
-    pub fn new<'a>(regexes: impl IntoIterator<Item = &'a Hir>) -> Result<Self, BadRegex> {
-        let whole = |hir: &Hir| Hir::concat(vec![Hir::look(Look::Start), hir.clone(), Hir::look(Look::End)]);
-        let regexes: Vec<_> = regexes.into_iter().map(whole).collect();
+    pub fn new(regexes: &[Hir]) -> Result<Self, BadRegex> {
         let room = |bytes_per_regex: usize| Some(MAX_BYTES.min(bytes_per_regex * regexes.len()));
         let (nfa_room, room) = (room(NFA_BYTES_PER_REGEX), room(TABLE_BYTES_PER_REGEX));
         let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
         let nfa = thompson::Compiler::new()
             .configure(config.nfa_size_limit(nfa_room))
-            .build_many_from_hir(&regexes)
+            .build_many_from_hir(regexes)
             .map_err(|_| BadRegex::TooLarge)?;
-        let config = dense::Config::new().start_kind(StartKind::Anchored);
+        let is_floating = !nfa.is_always_start_anchored();
+        let prefilter = is_floating.then(|| Prefilter::from_hirs_prefix(MatchKind::LeftmostFirst, regexes)).flatten();
+        let config = dense::Config::new().start_kind(StartKind::Unanchored).prefilter(prefilter);
         match dense::Builder::new()
             .configure(config.dfa_size_limit(room).determinize_size_limit(room))
             .build_from_nfa(&nfa)
@@ -47,21 +48,24 @@ impl Automaton {
                         .which_captures(WhichCaptures::Implicit)
                         .nfa_size_limit(nfa_room),
                 )
-                .build_many_from_hir(&regexes)
+                .build_many_from_hir(regexes)
                 .map(Self::Lazy)
                 .map_err(|_| BadRegex::TooLarge),
         }
     }
 
-    /// The position of the first expression that matches.
-    pub fn find(&self, value: &[u8]) -> Option<usize> {
-        let input = Input::new(value).anchored(Anchored::Yes);
-        let found = match self {
+    /// The first expression that matches, and where a match of it ends.
+    pub fn find(&self, value: &[u8]) -> Option<HalfMatch> {
+        let input = Input::new(value);
+        match self {
             // A table fails only at quit bytes, and this one has none.
-            Self::Table(table) => table.try_search_fwd(&input).ok()?,
+            Self::Table(table) => table.try_search_fwd(&input.earliest(true)).ok()?,
             Self::Lazy(regex) => regex.search_half(&input),
-        };
-        Some(found?.pattern().as_usize())
+        }
+    }
+
+    pub fn finds_soonest_end(&self) -> bool {
+        matches!(self, Self::Table(_))
     }
 }
 
@@ -75,6 +79,6 @@ impl Automata {
         if let Some(built) = self.0.get(&text) {
             return Ok(built.clone());
         }
-        Ok(self.0.entry(text).or_insert(Automaton::new([regex])?.into()).clone())
+        Ok(self.0.entry(text).or_insert(Automaton::new(std::slice::from_ref(regex))?.into()).clone())
     }
 }

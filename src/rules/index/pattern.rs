@@ -1,9 +1,10 @@
-//! One wildcard or regex, as two literal ends and what lies between them.
+//! One wildcard or regex, as two literal ends and the parts to find between them.
 
 use std::sync::Arc;
 
 use memchr::memmem;
 use regex_syntax::hir::{self, Dot, Hir, HirKind, Look};
+use smallvec::{SmallVec, smallvec};
 
 use super::automaton::{Automata, Automaton};
 
@@ -39,74 +40,102 @@ pub struct Pattern {
     /// The prefix and then the suffix, in one allocation.
     ends: Box<[u8]>,
     prefix_length: usize,
-    middle: Middle,
+    /// To be found in this order, with any bytes around them. A regex holds on to an end by `^` or `$`.
+    parts: SmallVec<[Part; 1]>,
 }
 
 #[derive(Clone, Debug)]
-enum Middle {
-    /// These, in order, with any bytes around them.
-    Parts(Box<[Box<[u8]>]>),
+enum Part {
+    Literal(Box<[u8]>),
     Regex(Arc<Automaton>),
 }
 
+impl Part {
+    /// What follows the match that ends soonest, which leaves the most for the next part.
+    fn skip<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {
+        value.get(
+            match self {
+                Self::Literal(literal) => memmem::find(value, literal)? + literal.len(),
+                Self::Regex(automaton) => automaton.find(value)?.offset(),
+            }..,
+        )
+    }
+
+    fn literal(&self) -> Option<&[u8]> {
+        if let Self::Literal(literal) = self { Some(literal) } else { None }
+    }
+}
+
 impl Pattern {
-    fn new(prefix: &[u8], middle: Middle, suffix: &[u8]) -> Self {
-        Self { ends: [prefix, suffix].concat().into(), prefix_length: prefix.len(), middle }
+    fn new(prefix: &[u8], parts: SmallVec<[Part; 1]>, suffix: &[u8]) -> Self {
+        Self { ends: [prefix, suffix].concat().into(), prefix_length: prefix.len(), parts }
     }
 
     /// `text` has at least one `*`.
     pub fn wildcard(text: &str) -> Self {
         let mut parts = text.split('*').map(str::as_bytes);
         let (prefix, suffix) = (parts.next().unwrap_or_default(), parts.next_back().unwrap_or_default());
-        Self::new(prefix, Middle::Parts(parts.filter(|part| !part.is_empty()).map(Box::from).collect()), suffix)
+        Self::new(
+            prefix,
+            parts.filter(|part| !part.is_empty()).map(|part| Part::Literal(part.into())).collect(),
+            suffix,
+        )
     }
 
+    /// Splits the regex at each `.*`. A search for the part after one skips through a long value many times faster
+    /// than an automaton walks it, which matters when a value is made to look like thousands of rules at once.
     pub fn regex(regex: &Hir, automata: &mut Automata) -> Result<Self, BadRegex> {
+        let unsplit =
+            |automata: &mut Automata| Ok(Self::new(&[], smallvec![Part::Regex(automata.get(&whole(regex))?)], &[]));
         let mut rest = pieces(regex);
-        let (mut prefix, mut suffix): (&[u8], &[u8]) = (&[], &[]);
         // An assertion such as `\b` has to see the bytes beside it.
-        if rest.iter().all(|piece| piece.properties().look_set().is_empty()) {
-            if let Some(HirKind::Literal(literal)) = rest.first().map(Hir::kind) {
-                (prefix, rest) = (&literal.0, &rest[1..]);
-            }
-            if let Some(HirKind::Literal(literal)) = rest.last().map(Hir::kind) {
-                (suffix, rest) = (&literal.0, &rest[..rest.len() - 1]);
+        if rest.iter().any(|piece| !piece.properties().look_set().is_empty()) {
+            return unsplit(automata);
+        }
+        let (mut prefix, mut suffix): (&[u8], &[u8]) = (&[], &[]);
+        if let Some(HirKind::Literal(literal)) = rest.first().map(Hir::kind) {
+            (prefix, rest) = (&literal.0, &rest[1..]);
+        }
+        if let Some(HirKind::Literal(literal)) = rest.last().map(Hir::kind) {
+            (suffix, rest) = (&literal.0, &rest[..rest.len() - 1]);
+        }
+        let mut parts = SmallVec::new();
+        for stretch in between_gaps(rest) {
+            match stretch.kind() {
+                HirKind::Empty | HirKind::Look(_) => {}
+                HirKind::Literal(literal) => parts.push(Part::Literal(literal.0.clone())),
+                _ => match automata.get(&stretch)? {
+                    automaton if automaton.finds_soonest_end() => parts.push(Part::Regex(automaton)),
+                    _ => return unsplit(automata),
+                },
             }
         }
-        let middle = match rest {
-            [only] if is_anything(only) => Middle::Parts([].into()),
-            _ => Middle::Regex(automata.get(&Hir::concat(rest.to_vec()))?),
-        };
-        Ok(Self::new(prefix, middle, suffix))
+        Ok(Self::new(prefix, parts, suffix))
     }
 
     pub fn matches(&self, value: &[u8]) -> bool {
         let (prefix, suffix) = self.ends.split_at(self.prefix_length);
-        let Some(between) = value.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix)) else { return false };
-        match &self.middle {
-            Middle::Parts(parts) => parts
-                .iter()
-                .try_fold(between, |rest, part| rest.get(memmem::find(rest, part)? + part.len()..))
-                .is_some(),
-            Middle::Regex(automaton) => automaton.find(between).is_some(),
-        }
+        let between = value.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix));
+        between.and_then(|between| self.parts.iter().try_fold(between, |rest, part| part.skip(rest))).is_some()
     }
 
     /// Whether it is made of literals and gaps that take anything, as every wildcard is.
     pub fn is_wildcard(&self) -> bool {
-        matches!(self.middle, Middle::Parts(_))
+        self.parts.iter().all(|part| part.literal().is_some())
     }
 
     /// Its literals, with a byte that no text holds in each gap. A wildcard that matches this can only have matched
     /// those bytes with a `*`, and so matches everything that this pattern does.
     pub fn outline(&self) -> Vec<u8> {
         let (prefix, suffix) = self.ends.split_at(self.prefix_length);
-        let parts = match &self.middle {
-            Middle::Parts(parts) => &parts[..],
-            Middle::Regex(_) => &[],
-        };
-        [prefix].into_iter().chain(parts.iter().map(AsRef::as_ref)).chain([suffix]).collect::<Vec<_>>().join(&0xFF)
+        let literals = self.parts.iter().filter_map(Part::literal);
+        [prefix].into_iter().chain(literals).chain([suffix]).collect::<Vec<_>>().join(&0xFF)
     }
+}
+
+/// The regex, matching only a whole value.
+pub fn whole(regex: &Hir) -> Hir {
+    Hir::concat(vec![Hir::look(Look::Start), regex.clone(), Hir::look(Look::End)])
 }
 
 /// What a regex is a sequence of, without the `^` and `$` that a match of the whole value implies.
@@ -119,6 +148,20 @@ pub fn pieces(regex: &Hir) -> &[Hir] {
     pieces.strip_suffix(&[Hir::look(Look::End)]).unwrap_or(pieces)
 }
 
-fn is_anything(regex: &Hir) -> bool {
-    matches!(regex.kind(), HirKind::Repetition(any) if any.min == 0 && any.max.is_none() && *any.sub == Hir::dot(Dot::AnyByte))
+/// The stretches around each `.*` or `.+`, the first with a `^` and the last with a `$`.
+fn between_gaps(pieces: &[Hir]) -> Vec<Hir> {
+    let (mut stretches, mut open) = (Vec::new(), vec![Hir::look(Look::Start)]);
+    for piece in pieces {
+        let bare = if let HirKind::Capture(capture) = piece.kind() { &capture.sub } else { piece };
+        match bare.kind() {
+            HirKind::Repetition(gap) if gap.min <= 1 && gap.max.is_none() && *gap.sub == Hir::dot(Dot::AnyByte) => {
+                open.extend((gap.min == 1).then(|| Hir::dot(Dot::AnyByte)));
+                stretches.push(Hir::concat(std::mem::take(&mut open)));
+            }
+            _ => open.push(piece.clone()),
+        }
+    }
+    open.push(Hir::look(Look::End));
+    stretches.push(Hir::concat(open));
+    stretches
 }

@@ -8,6 +8,7 @@ use regex_syntax::hir::Hir;
 
 use super::automaton::{Automata, Automaton};
 use super::clues::{self, Clue};
+use super::pattern::whole;
 use super::sieve::Sieve;
 use super::{BadRegex, Pattern, RuleId};
 
@@ -65,9 +66,8 @@ impl Patterns {
             }
             for positions in alike.values().filter(|positions| positions.len() > FEW) {
                 let members = || positions.iter().map(|&position| &drafts[position]);
-                let Ok(automaton) = Automaton::new(members().filter_map(|(_, draft)| draft.regex.as_ref())) else {
-                    continue;
-                };
+                let regexes: Vec<_> = members().filter_map(|(_, draft)| draft.regex.as_ref()).map(whole).collect();
+                let Ok(automaton) = Automaton::new(&regexes) else { continue };
                 let rules = members().map(|(id, _)| *id).collect();
                 self.crowds.insert(positions[0] as u32, Crowd { automaton, rules });
                 positions[1..].iter().for_each(|&position| sifted[position] = None);
@@ -93,7 +93,7 @@ impl Patterns {
                 break;
             }
             let found = match self.crowds.get(&position) {
-                Some(crowd) => crowd.automaton.find(value).map(|member| crowd.rules[member]),
+                Some(crowd) => crowd.automaton.find(value).map(|found| crowd.rules[found.pattern().as_usize()]),
                 None => pattern.matches(value).then_some(*id),
             };
             first = first.into_iter().chain(found).min();

@@ -104,6 +104,8 @@ const REGEX_PIECES: &[&str] = &[
     "(^a|b)", "$", "|", "(a|)", "[^/]*", "(/a){2}",
 ];
 
+const GAPPED_PIECES: &[&str] = &[".*", ".+", "(.*?)", "a", "/b", "b+", "(ab/|b)", "[a1]{2}", "a?"];
+
 proptest! {
     #![proptest_config(crate::testing::seeded(48))]
 
@@ -121,13 +123,23 @@ proptest! {
 
     #[test]
     fn regexes_match_as_if_tried_in_file_order(
-        texts in vec(prop_oneof![joined(REGEX_PIECES, 2..6), joined(&["[ab]", r"\W", r"\w{2}", "[/1]"], 2..5)], 1..50),
+        texts in vec(prop_oneof![joined(REGEX_PIECES, 2..6), joined(GAPPED_PIECES, 3..7), joined(&["[ab]", r"\W", r"\w{2}", "[/1]"], 2..5)], 1..50),
         values in values(),
     ) {
         let texts = distinct(texts);
         let (indexed, naive) = (indexed("regex", &texts), naive(texts.iter().cloned()));
         for value in values {
             prop_assert_eq!(indexed(&value), naive(&value), "{}", value.escape_ascii());
+        }
+    }
+
+    #[test]
+    fn a_regex_split_at_its_gaps_matches_as_it_does_whole(texts in vec(joined(GAPPED_PIECES, 1..7), 8), values in values()) {
+        for text in texts {
+            let (indexed, naive) = (indexed("regex", std::slice::from_ref(&text)), naive([text.clone()].into_iter()));
+            for value in &values {
+                prop_assert_eq!(indexed(value), naive(value), "{} on {}", text, value.escape_ascii());
+            }
         }
     }
 
