@@ -2,19 +2,24 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{fs, io};
 
 use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
-use tracing::{error, info};
+use tracing::{error, info, warn};
 
 use super::listener::Io;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A refused Envoy tries again with every request.
+const PAUSE_BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
@@ -36,13 +41,14 @@ pub struct Error {
 pub struct Tls {
     files: TlsFiles,
     config: ArcSwap<ServerConfig>,
+    warned_at: Mutex<Option<Instant>>,
 }
 
 impl Tls {
     /// Loads the files, and reloads them whenever they change.
     pub fn watch(files: TlsFiles) -> Result<Arc<Self>, Error> {
         let seen = files.contents();
-        let tls = Arc::new(Self { config: ArcSwap::from_pointee(files.load()?), files });
+        let tls = Arc::new(Self { config: ArcSwap::from_pointee(files.load()?), files, warned_at: Mutex::default() });
         tokio::spawn(Arc::clone(&tls).reload_on_change(seen));
         Ok(tls)
     }
@@ -70,11 +76,29 @@ impl Tls {
     }
 
     pub async fn accept(&self, io: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
+        self.handshake(io).await.inspect_err(|cause| {
+            // Probes that only open the port fail with other kinds.
+            if cause.kind() == io::ErrorKind::InvalidData && self.may_warn() {
+                warn!(%cause, "a TLS handshake failed; further failures within a minute are logged at debug level");
+            }
+        })
+    }
+
+    fn may_warn(&self) -> bool {
+        let mut warned_at = self.warned_at.lock();
+        warned_at.take_if(|time| time.elapsed() >= PAUSE_BETWEEN_WARNINGS);
+        let is_due = warned_at.is_none();
+        warned_at.get_or_insert_with(Instant::now);
+        is_due
+    }
+
+    async fn handshake(&self, io: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
         let stream = TlsAcceptor::from(self.config.load_full()).accept(io).await?;
         let shown = stream.get_ref().1.peer_certificates().and_then(<[_]>::first);
         let names = &self.files.client_names;
         if !names.is_empty() && !shown.is_some_and(|shown| names.iter().any(|name| carries(shown, name))) {
-            return Err(io::Error::other("the client's certificate carries none of the allowed names"));
+            let cause = "the client's certificate carries none of the allowed names";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
         }
         Ok(Box::new(stream))
     }
@@ -95,35 +119,54 @@ impl TlsFiles {
     }
 
     fn load(&self) -> Result<ServerConfig, Error> {
-        #[expect(
-            deprecated,
-            reason = "ring lacks post-quantum key exchange, but builds in seconds with any C compiler"
-        )]
-        let crypto = Arc::new(rustls::crypto::ring::default_provider());
         let clients = match &self.client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
-            Some(path) => {
-                let mut roots = RootCertStore::empty();
-                certificates(path)?.into_iter().try_for_each(|root| roots.add(root)).map_err(blame(path))?;
-                WebPkiClientVerifier::builder_with_provider(roots.into(), Arc::clone(&crypto))
-                    .build()
-                    .map_err(blame(path))?
-            }
+            Some(path) => WebPkiClientVerifier::builder_with_provider(roots(path)?.into(), crypto())
+                .build()
+                .map_err(blame(path))?,
         };
-        // The parser's own message can quote a line of the key.
-        let key = PrivateKeyDer::from_pem_slice(&fs::read(&self.key).map_err(blame(&self.key))?)
-            .map_err(|_| blame(&self.key)("it holds no unencrypted private key in PEM form"))?;
-        let builder = ServerConfig::builder_with_provider(crypto).with_safe_default_protocol_versions();
+        let builder = ServerConfig::builder_with_provider(crypto()).with_safe_default_protocol_versions();
         let builder = builder.map_err(blame(&self.certificate))?.with_client_cert_verifier(clients);
-        let mut config = builder.with_single_cert(certificates(&self.certificate)?, key).map_err(blame(&self.key))?;
+        // Each configuration has a session cache of its own, so no session outlives the CA that admitted it.
+        let mut config = builder.with_cert_resolver(identity(&self.certificate, &self.key)?);
         config.alpn_protocols = vec![b"h2".to_vec()];
         Ok(config)
     }
 }
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds with any C compiler")]
+pub fn crypto() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+pub fn roots(path: &Path) -> Result<RootCertStore, Error> {
+    let mut roots = RootCertStore::empty();
+    certificates(path)?.into_iter().try_for_each(|root| roots.add(root)).map_err(blame(path))?;
+    Ok(roots)
+}
+
+/// A certificate chain, with the key that belongs to it.
+pub fn identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>, Error> {
+    // The parser's own message can quote a line of the key.
+    let secret = PrivateKeyDer::from_pem_slice(&read_pem(key)?)
+        .map_err(|_| blame(key)("it holds no unencrypted private key in PEM form"))?;
+    let pair = CertifiedKey::from_der(certificates(certificate)?, secret, &crypto()).map_err(|cause| match cause {
+        rustls::Error::InconsistentKeys(_) => blame(key)(format!("it is not the key of {}", certificate.display())),
+        rustls::Error::InvalidCertificate(_) => blame(certificate)(format!("{cause}; it must be X.509 version 3")),
+        _ => blame(key)(format!("{cause}; use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")),
+    })?;
+    Ok(Arc::new(pair.into()))
+}
+
 fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>, Error> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&fs::read(path).map_err(blame(path))?).collect();
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
     found.ok().filter(|found| !found.is_empty()).ok_or_else(|| blame(path)("it holds no certificate in PEM form"))
+}
+
+/// The parser would skip a first block that follows a byte-order mark.
+fn read_pem(path: &Path) -> Result<Vec<u8>, Error> {
+    let bytes = fs::read(path).map_err(blame(path))?;
+    Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())
 }
 
 fn blame<Cause: ToString>(path: &Path) -> impl FnOnce(Cause) -> Error {

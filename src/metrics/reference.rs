@@ -1,0 +1,123 @@
+//! envoyproxy/ratelimit's Prometheus series, worked out at each scrape from Spillway's own.
+
+use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use foldhash::HashSet;
+use metrics::{Label, counter};
+use regex::{Captures, Regex};
+
+use super::{CALL_ERRORS, DECISION_DURATION, OVERRIDE_LABEL, RELOADS, Tallies, Totals, label, render_once};
+use crate::call::{Descriptor, Escaped};
+use crate::rules::{Domain, Rule, RuleSet};
+
+const RESPONSE_TIME: &str = "ratelimit_service_response_time_seconds";
+const METHOD: &str = "ShouldRateLimit";
+
+/// `tallies` must be kept by path. `own` is the text of Spillway's series, since a recorder shows its values no other
+/// way. `first_loads` is the loads of rules that were no reload.
+pub fn render(rules: &RuleSet, tallies: &Tallies, own: &str, first_loads: u64) -> String {
+    let counters = render_once(|| {
+        rules.domains().iter().for_each(|domain| report_domain(domain, tallies));
+        report_service(own, first_loads);
+    });
+    counters + &response_times(own)
+}
+
+/// What envoyproxy/ratelimit calls each level down to a rule: `key` or `key_value`.
+pub fn steps(domain: &Domain, rule: &Rule) -> Vec<String> {
+    let (mut steps, own) = match domain.parent(rule) {
+        Some(parent) => (steps(domain, parent), rule.path.get(parent.path.len() + 1..).unwrap_or_default()),
+        None => (Vec::new(), &rule.path[..]),
+    };
+    steps.push(own.replacen('=', "_", 1));
+    steps
+}
+
+fn report_domain(domain: &Domain, tallies: &Tallies) {
+    let mut seen = HashSet::default();
+    for rule in domain.rules() {
+        let own = rule.limits.iter().map(|limit| tallies.limit(limit));
+        for (detail, totals) in own.filter(|&tally| seen.insert(&raw const *tally)).flat_map(|tally| tally.series()) {
+            report_totals(&domain.name, totals, || {
+                let mut steps = steps(domain, rule);
+                // The series for all values past the cap has no entries, and so counts under the rule's plain name.
+                let shown = detail.and_then(|detail| detail.parse::<Descriptor>().ok()).unwrap_or_default().entries;
+                for (&position, entry) in rule.metric_entries.iter().zip(shown) {
+                    steps[position] = format!("{}_{}", text(&entry.key), text(&entry.value));
+                }
+                steps.join(".")
+            });
+        }
+    }
+    report_totals(&domain.name, tallies.domain(Some(domain)).overrides().totals(), || OVERRIDE_LABEL.to_owned());
+}
+
+fn text(bytes: &[u8]) -> Cow<'_, str> {
+    let plain = str::from_utf8(bytes).ok().filter(|text| !text.contains(char::is_control));
+    plain.map_or_else(|| Escaped(bytes).to_string().into(), Cow::from)
+}
+
+/// Rules that come to the same labels add up.
+fn report_totals(domain: &str, totals: Totals, rule: impl FnOnce() -> String) {
+    let over_limit = totals.denied + totals.shadow_denied;
+    if totals.allowed + over_limit == 0 {
+        return;
+    }
+    let labels = labels(&format!("{domain}.{}", rule()));
+    for (name, count) in [
+        ("ratelimit_service_rate_limit_total_hits", totals.allowed + over_limit),
+        ("ratelimit_service_rate_limit_within_limit", totals.allowed),
+        ("ratelimit_service_rate_limit_near_limit", totals.near_limit),
+        ("ratelimit_service_rate_limit_over_limit", over_limit),
+        ("ratelimit_service_rate_limit_shadow_mode", totals.shadow_denied),
+    ] {
+        counter!(description: "Decisions by a rule, under envoyproxy/ratelimit's name.", name, labels.clone())
+            .increment(count);
+    }
+}
+
+/// The default mapper cuts a statsd name at every dot, even one in a value, and keeps three parts.
+fn labels(name: &str) -> Vec<Label> {
+    static IPV4: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"[0-9]{1,3}(\.[0-9]{1,3}){3}").ok());
+    let name = name.replace([':', '|'], "_");
+    let undotted = |address: &Captures| address[0].replace('.', "_");
+    let name = IPV4.as_ref().map_or(Cow::from(&name), |ipv4| ipv4.replace_all(&name, undotted));
+    ["domain", "key1", "key2"].into_iter().zip(name.split('.')).map(|(name, value)| label(name, value)).collect()
+}
+
+fn report_service(own: &str, first_loads: u64) {
+    let sum = |series: &str| -> u64 {
+        let lines = own.lines().filter(|line| line.starts_with(series));
+        lines.filter_map(|line| line.rsplit(' ').next()?.parse::<u64>().ok()).sum()
+    };
+    let reloads = |result| sum(&format!("{RELOADS}{{result=\"{result}\""));
+    counter!(description: "Calls received.", "ratelimit_service_total_requests", "grpc_method" => METHOD)
+        .increment(sum(&format!("{DECISION_DURATION}_count")) + sum(CALL_ERRORS));
+    counter!(description: "Sets of rules loaded.", "ratelimit_service_config_load_success")
+        .increment(first_loads + reloads("success"));
+    counter!(description: "Sets of rules refused.", "ratelimit_service_config_load_error")
+        .increment(reloads("failure"));
+    let invalid_calls = sum(&format!("{CALL_ERRORS}{{cause=\"invalid\""));
+    for (kind, count) in [("service_error", invalid_calls), ("redis_error", sum("spillway_store_errors_total"))] {
+        let name = "ratelimit_service_should_rate_limit_error";
+        counter!(description: "Invalid calls, and failed round trips to Redis.", name, "err_type" => kind)
+            .increment(count);
+    }
+}
+
+/// Spillway's histogram of decision times, renamed and given the method's label.
+fn response_times(own: &str) -> String {
+    let renamed = |line: &str| {
+        let (before, after) = line.split_once(DECISION_DURATION)?;
+        match (before, after.split_once('{'), after.split_once(' ')) {
+            ("# HELP " | "# TYPE ", ..) => Some(format!("{before}{RESPONSE_TIME}{after}\n")),
+            ("", Some((part, rest)), _) => Some(format!("{RESPONSE_TIME}{part}{{grpc_method=\"{METHOD}\",{rest}\n")),
+            ("", None, Some((part, value))) => {
+                Some(format!("{RESPONSE_TIME}{part}{{grpc_method=\"{METHOD}\"}} {value}\n"))
+            }
+            _ => None,
+        }
+    };
+    own.lines().filter_map(renamed).collect()
+}
