@@ -7,6 +7,7 @@ mod example;
 mod explain;
 mod inspect;
 mod logging;
+mod reference;
 mod reset;
 mod schema;
 mod serve;
@@ -25,6 +26,7 @@ const ERROR_EXIT: u8 = 2;
 /// An exact, fast rate-limit decision server for Envoy and Istio
 #[derive(Parser)]
 #[command(name = "spillway", version)]
+#[command(after_help = "With no command, it serves as envoyproxy/ratelimit would, from that program's variables.")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -65,6 +67,10 @@ pub fn run() -> ExitCode {
 }
 
 fn dispatch() -> Result<ExitCode, Error> {
+    let arguments: Vec<_> = std::env::args_os().skip(1).collect();
+    if reference::applies(&arguments) {
+        return reference::run(arguments);
+    }
     match Cli::try_parse().map_err(usage_error)?.command {
         Command::Serve(args) => serve::run(*args),
         Command::Example(args) => example::run(args),

@@ -4,6 +4,7 @@
 //! rules are counted in [`Tallies`] and pass through a recorder of their own at each scrape, because a recorder never
 //! forgets a series.
 
+pub mod reference;
 mod tally;
 
 use metrics::{Label, counter, describe_counter, describe_gauge, describe_histogram, gauge};
@@ -13,6 +14,7 @@ pub use self::tally::{Counts, DomainTally, LimitTally, OVERRIDE_LABEL, Tallies, 
 use crate::store::MemoryStore;
 
 pub const DECISION_DURATION: &str = "spillway_decision_duration_seconds";
+pub const CALL_ERRORS: &str = "spillway_call_errors_total";
 const RELOADS: &str = "spillway_rule_reloads_total";
 const LAST_RELOAD_FAILED: &str = "spillway_rule_last_reload_failed";
 

@@ -10,12 +10,17 @@ mod health;
 mod http;
 mod json;
 mod listener;
+mod readiness;
+mod reference;
 mod reload;
+mod remote;
 mod roster;
 mod threads;
 mod tls;
+mod traces;
 mod upkeep;
 mod wire;
+mod xds;
 
 use std::io;
 use std::num::NonZeroUsize;
@@ -30,9 +35,14 @@ use tracing::info;
 pub use self::health::Health;
 pub use self::listener::Address;
 use self::listener::{Acceptor, Listener};
+pub use self::readiness::HealthyWhen;
+pub use self::reference::ReferenceMetrics;
 pub use self::reload::{ReloadStatus, Reloads};
+pub use self::remote::{ClientTls, Remote};
 pub use self::tls::TlsFiles;
+pub use self::traces::{TraceProtocol, TraceSettings};
 pub use self::wire::{AnswerOptions, HeaderNames};
+pub use self::xds::XdsSettings;
 use crate::admin;
 use crate::clock::SystemClock;
 use crate::limiter::{Limiter, OnStoreFailure, Policy};
@@ -45,6 +55,9 @@ const CLOSING_GRACE: Duration = Duration::from_secs(5);
 
 pub struct Settings {
     pub rules: RuleFiles,
+    /// In place of `rules`.
+    pub xds: Option<XdsSettings>,
+    pub healthy_when: HealthyWhen,
     pub grpc_addr: Address,
     pub http_addr: Address,
     pub admin: admin::Settings,
@@ -54,6 +67,8 @@ pub struct Settings {
     pub policy: Policy,
     pub answers: AnswerOptions,
     pub tls: Option<TlsFiles>,
+    pub traces: Option<TraceSettings>,
+    pub reference_metrics: Option<ReferenceMetrics>,
     pub max_connection_age: Option<Duration>,
     pub drain_delay: Duration,
 }
@@ -100,14 +115,21 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let health = Health::new().await;
     let mut watcher = Watcher::new(settings.rules);
     let reloads = Reloads::new(Arc::clone(&limiter));
-    reloads.start_with(watcher.load()?);
-    tokio::spawn(reload::watch_files(watcher, Arc::clone(&reloads), hangup));
+    let first_loads = u64::from(settings.xds.is_none());
+    if let Some(xds) = settings.xds {
+        tokio::spawn(xds::follow(xds, Arc::clone(&reloads)));
+    } else {
+        reloads.start_with(watcher.load()?);
+        tokio::spawn(reload::watch_files(watcher, Arc::clone(&reloads), hangup));
+    }
+    readiness::follow(settings.healthy_when, Arc::clone(&limiter), Arc::clone(&reloads), health.clone()).await;
     tokio::spawn(upkeep::run(Arc::clone(&limiter), exporter.clone()));
 
     let tls = settings.tls.map(tls::Tls::watch).transpose()?;
-    let decider = Arc::new(grpc::Decider::new(Arc::clone(&limiter), settings.answers));
+    let tracer = settings.traces.map(traces::Tracer::start);
+    let decider = Arc::new(grpc::Decider::new(Arc::clone(&limiter), settings.answers, tracer.clone()));
     let json_is_open = !tls.as_ref().is_some_and(|tls| tls.demands_client_certificates());
-    let routes = http::routes(Arc::clone(&limiter), exporter, health.clone())
+    let routes = http::routes(Arc::clone(&limiter), exporter.clone(), health.clone())
         .merge(json::routes(json_is_open.then(|| Arc::clone(&decider)))?);
 
     let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
@@ -117,6 +139,9 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let admin = Listener::bind(&settings.admin.addr, "--admin-addr")?;
     let [grpc_addr, http_addr, admin_addr] = [&grpc, &http, &admin].map(|listener| listener.address().clone());
     let admin_routes = admin::start(settings.admin, Arc::clone(&limiter), Arc::clone(&reloads), watch);
+    if let Some(reference_metrics) = settings.reference_metrics {
+        reference_metrics.serve(&acceptor, Arc::clone(&limiter), exporter, first_loads)?;
+    }
     let endpoint = connection::Endpoint::new(grpc::Services::new(decider, &health)?, tls, settings.max_connection_age);
     let serving_threads = threads::ServingThreads::start(settings.threads, || limiter.store().warm_up())?;
     acceptor.accept(grpc, move |peer| serving_threads.assign(|seat| Arc::clone(&endpoint).serve(peer, seat)));
@@ -132,6 +157,9 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     closing.cancel();
     connections.close();
     let finished = tokio::time::timeout(CLOSING_GRACE, connections.wait()).await.is_ok();
+    if let Some(tracer) = tracer {
+        tracer.finish().await;
+    }
     info!(unfinished_connections = if finished { 0 } else { connections.len() }, "stopped");
     Ok(())
 }

@@ -3,7 +3,11 @@
 mod admin;
 mod answers;
 mod redis;
+mod reference;
+mod remote;
 mod tls;
+mod traces;
+mod xds;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -18,7 +22,7 @@ use super::logging::LogArgs;
 use crate::limit::UnitLimits;
 use crate::limiter::{OnStoreFailure, Policy};
 use crate::rules::RuleFiles;
-use crate::server::{self, Address, Settings};
+use crate::server::{self, Address, HealthyWhen, Settings};
 
 pub const DEFAULT_GRPC_ADDR: &str = "127.0.0.1:8081";
 
@@ -45,6 +49,9 @@ pub struct Args {
     /// Ask gRPC clients to reconnect after about this long, so that new replicas get traffic; 0 for never
     #[arg(long, default_value = "30m", value_name = "TIME", value_parser = humantime::parse_duration)]
     max_connection_age: Duration,
+    /// What /healthcheck asks of the rules
+    #[arg(long, value_enum, default_value_t, value_name = "RULES")]
+    healthy_when: HealthyWhen,
     /// Count denials but allow everything
     #[arg(long)]
     shadow: bool,
@@ -67,6 +74,12 @@ pub struct Args {
     #[command(flatten)]
     tls: tls::TlsArgs,
     #[command(flatten)]
+    xds: xds::XdsArgs,
+    #[command(flatten)]
+    traces: traces::TraceArgs,
+    #[command(flatten)]
+    reference: reference::ReferenceArgs,
+    #[command(flatten)]
     redis: redis::RedisFlags,
     #[command(flatten)]
     log: LogArgs,
@@ -74,10 +87,13 @@ pub struct Args {
 
 /// Makes each flag a variable too: `--max-buckets` is `SPILLWAY_MAX_BUCKETS`.
 pub fn with_variable(flag: Arg) -> Arg {
-    let Some(name) = flag.get_long() else { return flag };
-    let variable = format!("SPILLWAY_{}", name.to_uppercase().replace('-', "_"));
+    let Some(variable) = flag.get_long().map(variable_for) else { return flag };
     let flag = flag.env(variable).hide_env_values(true);
     if matches!(flag.get_action(), ArgAction::SetTrue) { flag.value_parser(BoolishValueParser::new()) } else { flag }
+}
+
+pub fn variable_for(flag: &str) -> String {
+    format!("SPILLWAY_{}", flag.to_uppercase().replace('-', "_"))
 }
 
 pub fn share(text: &str) -> Result<f64, &'static str> {
@@ -92,14 +108,24 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
 
 impl Args {
     fn into_settings(self) -> Result<Settings, Error> {
-        if self.rules.is_empty() {
+        let (xds, reference_metrics) = (self.xds.into_settings(self.unit_limits)?, self.reference.metrics());
+        if xds.is_some() && !self.rules.is_empty() {
+            return Err("rules come from --rules or from --xds-server, not from both".into());
+        }
+        if xds.is_none() && self.rules.is_empty() {
             return Err(
                 "no rules: give --rules a file or folder; `spillway example > rules.yaml` writes one to start from"
                     .into(),
             );
         }
         Ok(Settings {
-            rules: RuleFiles { paths: self.rules, lenient: false, unit_limits: self.unit_limits },
+            rules: RuleFiles {
+                paths: self.rules,
+                lenient: self.reference.lenient_rules,
+                unit_limits: self.unit_limits,
+            },
+            xds,
+            healthy_when: self.healthy_when,
             grpc_addr: self.grpc_addr,
             http_addr: self.http_addr,
             admin: self.admin.into_settings()?,
@@ -112,10 +138,12 @@ impl Args {
                 unit_limits: self.unit_limits,
                 on_store_failure: self.on_store_failure,
                 near_limit: self.near_limit,
-                tally_by_path: false,
+                tally_by_path: reference_metrics.is_some(),
             },
             answers: self.answers.into(),
             tls: self.tls.into_files(),
+            traces: self.traces.into_settings()?,
+            reference_metrics,
             max_connection_age: Some(self.max_connection_age).filter(|age| !age.is_zero()),
             drain_delay: self.drain_delay,
         })

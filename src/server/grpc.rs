@@ -16,9 +16,10 @@ use tonic_reflection::server::Builder as Reflection;
 use tower_service::Service;
 
 use super::health::Health;
+use super::traces::Tracer;
 use super::wire::{self, AnswerOptions};
 use crate::limiter::{self, Limiter, MAX_DESCRIPTORS};
-use crate::metrics::DECISION_DURATION;
+use crate::metrics::{CALL_ERRORS, DECISION_DURATION};
 use crate::proto::rls::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
 
@@ -36,11 +37,12 @@ pub struct Decider {
     limiter: Arc<Limiter>,
     options: AnswerOptions,
     duration: Histogram,
+    tracer: Option<Arc<Tracer>>,
 }
 
 impl Decider {
-    pub fn new(limiter: Arc<Limiter>, options: AnswerOptions) -> Self {
-        Self { limiter, options, duration: metrics::histogram!(DECISION_DURATION) }
+    pub fn new(limiter: Arc<Limiter>, options: AnswerOptions, tracer: Option<Arc<Tracer>>) -> Self {
+        Self { limiter, options, duration: metrics::histogram!(DECISION_DURATION), tracer }
     }
 
     pub async fn answer(
@@ -50,7 +52,7 @@ impl Decider {
     ) -> Result<RateLimitResponse, limiter::Error> {
         let started = Instant::now();
         let call = wire::call(request, timeout);
-        let mut decision = self.limiter.decide(&call).await?;
+        let mut decision = self.limiter.decide(&call).await.inspect_err(count_error)?;
         self.duration.record(started.elapsed());
         if let Some(hold) = decision.hold.take() {
             Box::pin(hold.wait()).await;
@@ -66,8 +68,17 @@ impl RateLimitService for Decider {
         request: tonic::Request<RateLimitRequest>,
     ) -> Result<tonic::Response<RateLimitResponse>, Status> {
         let timeout = request.metadata().as_ref().get(&GRPC_TIMEOUT).and_then(|text| parse_timeout(text.as_bytes()));
+        if let Some(tracer) = &self.tracer {
+            return Ok(Box::pin(tracer.trace(request, |request| self.answer(request, timeout))).await?.into());
+        }
         Ok(self.answer(request.into_inner(), timeout).await?.into())
     }
+}
+
+#[cold]
+fn count_error(error: &limiter::Error) {
+    let cause = if matches!(error, limiter::Error::Store(_)) { "store" } else { "invalid" };
+    metrics::counter!(description: "Calls answered with an error.", CALL_ERRORS, "cause" => cause).increment(1);
 }
 
 static GRPC_TIMEOUT: http::HeaderName = http::HeaderName::from_static("grpc-timeout");

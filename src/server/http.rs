@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use axum::response::IntoResponse;
 use axum::routing::get;
 use http::{StatusCode, header::CONTENT_TYPE};
 use hyper::server::conn::http1;
@@ -44,11 +45,12 @@ pub async fn serve(peer: Peer, routes: Router) {
 pub fn routes(limiter: Arc<Limiter>, exporter: Exporter, health: Health) -> Router {
     let healthcheck =
         async move || health.trouble().map_or((StatusCode::OK, "OK"), |why| (StatusCode::SERVICE_UNAVAILABLE, why));
-    let metrics = async move || {
-        let text =
-            tokio::task::spawn_blocking(move || exporter.render(&limiter.loaded().tallies, limiter.store().memory()));
-        let text = text.await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
-        ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
-    };
+    let metrics = move || exposition(move || exporter.render(&limiter.loaded().tallies, limiter.store().memory()));
     Router::new().route("/healthcheck", get(healthcheck)).route("/metrics", get(metrics))
+}
+
+/// Answers a scrape, off the thread that answers health checks.
+pub async fn exposition(render: impl FnOnce() -> String + Send + 'static) -> impl IntoResponse {
+    let text = tokio::task::spawn_blocking(render).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }

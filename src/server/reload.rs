@@ -5,7 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use tokio::signal::unix::Signal;
-use tracing::{error, info};
+use tokio::sync::Notify;
+use tracing::{error, info, warn};
 
 use crate::limiter::Limiter;
 use crate::metrics;
@@ -17,6 +18,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(400);
 pub struct Reloads {
     limiter: Arc<Limiter>,
     status: Mutex<ReloadStatus>,
+    /// Wakes the one task that keeps health in step with the rules.
+    pub(super) loaded: Notify,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -29,12 +32,16 @@ pub struct ReloadStatus {
 
 impl Reloads {
     pub fn new(limiter: Arc<Limiter>) -> Arc<Self> {
-        Arc::new(Self { limiter, status: Mutex::default() })
+        Arc::new(Self { limiter, status: Mutex::default(), loaded: Notify::new() })
     }
 
     pub fn start_with(&self, rules: RuleSet) {
+        if rules.domains().is_empty() {
+            warn!("there are no rules, so every call is allowed");
+        }
         self.limiter.install(rules);
         *self.status.lock() = ReloadStatus { loaded_at: Some(SystemTime::now()), failure: None };
+        self.loaded.notify_one();
     }
 
     /// Puts good rules in force, and reports bad ones. It can take a while, so it belongs on a background thread.
