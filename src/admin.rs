@@ -30,6 +30,7 @@ pub use self::api::{Balance, Balances, Complaint, Question};
 pub use self::audit::{AuditSettings, ShownKeys};
 use self::traffic::Traffic;
 pub use self::watch::Watch;
+pub(crate) use self::{excerpt::Excerpt, ranking::Ranking};
 use crate::clock::Now;
 use crate::limiter::Limiter;
 use crate::server::{Address, Reloads};

@@ -11,6 +11,7 @@ mod reference;
 mod reset;
 mod schema;
 mod serve;
+mod simulate;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -51,6 +52,8 @@ enum Command {
     /// Refill a live bucket; exit 1 if no limit applies
     #[command(mut_args = serve::with_variable)]
     Reset(admin_client::Args),
+    /// Replay an access log against rules
+    Simulate(simulate::Args),
     /// Print the JSON Schema of rule files, for editors
     Schema(schema::Args),
 }
@@ -79,6 +82,7 @@ fn dispatch() -> Result<ExitCode, Error> {
         Command::Ask(args) => ask::run(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Reset(args) => reset::run(args),
+        Command::Simulate(args) => simulate::run(args),
         Command::Schema(args) => schema::run(args),
     }
 }

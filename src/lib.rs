@@ -22,6 +22,7 @@ pub mod metrics;
 pub mod proto;
 pub mod rules;
 pub mod server;
+pub mod simulate;
 pub mod store;
 #[cfg(test)]
 mod testing;

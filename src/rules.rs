@@ -13,7 +13,7 @@ mod problem;
 mod quantity;
 mod read;
 mod schema;
-mod spelling;
+pub(crate) mod spelling;
 mod watcher;
 mod yaml;
 

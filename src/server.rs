@@ -15,6 +15,7 @@ mod reference;
 mod reload;
 mod remote;
 mod roster;
+mod state;
 mod threads;
 mod tls;
 mod traces;
@@ -39,6 +40,7 @@ pub use self::readiness::HealthyWhen;
 pub use self::reference::ReferenceMetrics;
 pub use self::reload::{ReloadStatus, Reloads};
 pub use self::remote::{ClientTls, Remote};
+pub use self::state::StateSettings;
 pub use self::tls::TlsFiles;
 pub use self::traces::{TraceProtocol, TraceSettings};
 pub use self::wire::{AnswerOptions, HeaderNames};
@@ -64,6 +66,7 @@ pub struct Settings {
     pub threads: NonZeroUsize,
     pub max_buckets: usize,
     pub redis: Option<redis::Settings>,
+    pub state: Option<StateSettings>,
     pub policy: Policy,
     pub answers: AnswerOptions,
     pub tls: Option<TlsFiles>,
@@ -81,6 +84,8 @@ pub enum Error {
     Listen(#[from] listener::Error),
     #[error(transparent)]
     Tls(#[from] tls::Error),
+    #[error(transparent)]
+    State(#[from] crate::store::StateFileError),
     #[error("cannot set up metrics: {0}")]
     Metrics(#[from] metrics_exporter_prometheus::BuildError),
     #[error("cannot set up gRPC reflection: {0}")]
@@ -132,6 +137,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let routes = http::routes(Arc::clone(&limiter), exporter.clone(), health.clone())
         .merge(json::routes(json_is_open.then(|| Arc::clone(&decider)))?);
 
+    let keeper = settings.state.map(|state| state::Keeper::restore(state, limiter.store().memory())).transpose()?;
     let (closing, connections) = (CancellationToken::new(), TaskTracker::new());
     let acceptor = Acceptor::new(closing.clone(), connections.clone(), settings.threads.get());
     let grpc = Listener::bind(&settings.grpc_addr, "--grpc-addr")?;
@@ -148,6 +154,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     acceptor.accept(http, move |peer| drop(tokio::spawn(http::serve(peer, routes.clone()))));
     acceptor.accept(admin, move |peer| drop(tokio::spawn(http::serve(peer, admin_routes.clone()))));
 
+    let saving = keeper.map(state::Keeper::keep_saving);
     let loaded = limiter.loaded();
     let (domains, limits) = (loaded.rules.domains().len(), loaded.tallies.limit_count());
     drop(loaded);
@@ -159,6 +166,9 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let finished = tokio::time::timeout(CLOSING_GRACE, connections.wait()).await.is_ok();
     if let Some(tracer) = tracer {
         tracer.finish().await;
+    }
+    if let Some(saving) = saving {
+        saving.finish().await?;
     }
     info!(unfinished_connections = if finished { 0 } else { connections.len() }, "stopped");
     Ok(())

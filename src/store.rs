@@ -1,5 +1,6 @@
 //! Where buckets live.
 
+mod file;
 mod key;
 mod memory;
 pub mod redis;
@@ -7,6 +8,7 @@ pub mod redis;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+pub use file::{Error as StateFileError, Restored, StateFile};
 pub use key::{Key, KeyBuilder};
 pub use memory::MemoryStore;
 

@@ -5,6 +5,7 @@ mod answers;
 mod redis;
 mod reference;
 mod remote;
+mod state;
 mod tls;
 mod traces;
 mod xds;
@@ -70,6 +71,8 @@ pub struct Args {
     #[command(flatten)]
     admin: admin::AdminArgs,
     #[command(flatten)]
+    state: state::StateArgs,
+    #[command(flatten)]
     answers: answers::AnswerArgs,
     #[command(flatten)]
     tls: tls::TlsArgs,
@@ -132,6 +135,7 @@ impl Args {
             threads: self.threads.map_or_else(std::thread::available_parallelism, Ok)?,
             max_buckets: self.max_buckets,
             redis: self.redis.settings()?,
+            state: self.state.into_settings(),
             policy: Policy {
                 shadow: self.shadow,
                 quota_mode: self.quota_mode,

@@ -7,5 +7,7 @@ mod reloading;
 mod rude_clients;
 mod rule_files;
 mod serving;
+mod simulate;
+mod state_file;
 mod steadiness;
 mod support;
