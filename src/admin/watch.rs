@@ -45,7 +45,8 @@ impl Watch {
         }))
     }
 
-    pub(super) fn tick(&self, now: Now) {
+    /// Ranks what was sampled, and starts a new round of sampling. Call it once a second.
+    pub fn tick(&self, now: Now) {
         self.denied.tick(now);
         self.unmatched.tick(now);
     }

@@ -1,0 +1,2 @@
+// tsc finds undefined names, and knows the browser's.
+module.exports = [require("@eslint/js").configs.recommended, { rules: { eqeqeq: "error", "no-undef": "off" } }];
