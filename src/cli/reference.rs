@@ -26,18 +26,26 @@ use super::{Error, serve, usage_error};
 const NO_RULES: &str = "no command, and no rules in envoyproxy/ratelimit's variables (RUNTIME_ROOT or CONFIG_TYPE). \
     Run `spillway example > rules.yaml`, then `spillway serve --rules rules.yaml`; `spillway --help` lists the commands";
 
-/// Whether `arguments` name no command, and ask for neither help nor the version.
+/// Whether `arguments` name no command, and do not begin by asking for help or the version.
 pub fn applies(arguments: &[OsString]) -> bool {
-    let is_question = |argument: &OsString| ["-h", "--help", "-V", "--version"].iter().any(|flag| argument == flag);
-    arguments.first().is_none_or(|first| first.as_encoded_bytes().starts_with(b"-") && !is_question(first))
+    arguments.first().is_none_or(|first| is_flag(first) && !is_question(first))
 }
 
 pub fn run(arguments: Vec<OsString>) -> Result<ExitCode, Error> {
-    let command = serve_command();
+    let mut command = serve_command();
+    if let Some(question) = arguments.iter().find(|argument| is_question(argument)) {
+        command.try_get_matches_from_mut([question]).map_err(usage_error)?;
+    }
     let (mut arguments, unknown) = sift(arguments, &command)?;
-    let translation = Translation::new(&Variables::from_iter(std::env::vars_os()), |flag| {
-        arguments.iter().any(|argument| flag_name(argument).strip_prefix("--") == Some(flag))
-    })?;
+    let variables = Variables::from_iter(std::env::vars_os());
+    let is_given = |flag: &str| arguments.iter().any(|argument| flag_name(argument).strip_prefix("--") == Some(flag));
+    let translation = Translation::new(&variables, is_given);
+    let is_own = |flag: &&str| is_given(flag) || variables.is_set(&serve::variable_for(flag));
+    if !table::names_rules(&variables) && !["rules", "xds-server"].iter().any(is_own) {
+        // A shell's own HOST or LOG_LEVEL must not hide the pointer from a newcomer.
+        return Err(translation.map_or_else(|also| format!("{NO_RULES}. Also, {also}"), |_| NO_RULES.into()).into());
+    }
+    let translation = translation?;
     arguments.extend(translation.arguments(&command));
     let command = command.mut_args(|flag| if translation.decides(&flag) { flag.env(None) } else { flag });
     let matches = command.try_get_matches_from(arguments).map_err(|error| {
@@ -47,9 +55,6 @@ pub fn run(arguments: Vec<OsString>) -> Result<ExitCode, Error> {
 
     LogArgs::from_arg_matches(&matches)?.start();
     unknown.iter().for_each(|flag| warn!("ignoring the unknown flag {}", flag.escape_debug()));
-    if !matches.contains_id("rules") && !matches.contains_id("xds_server") {
-        return Err(NO_RULES.into());
-    }
     translation.warnings().for_each(|warning| warn!("{warning}"));
     if !matches.contains_id("redis") {
         warn!("REDIS_URL is not set, so buckets are in memory and each replica counts alone");
@@ -66,6 +71,14 @@ fn find_flag<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
     command.get_arguments().find(|flag| flag.get_long() == Some(name))
 }
 
+fn is_flag(argument: &OsString) -> bool {
+    argument.as_encoded_bytes().starts_with(b"-")
+}
+
+fn is_question(argument: &OsString) -> bool {
+    ["-h", "--help", "-V", "--version"].iter().any(|flag| argument == flag)
+}
+
 /// Up to any `=`.
 fn flag_name(argument: &OsString) -> String {
     argument.to_string_lossy().split('=').next().unwrap_or_default().to_owned()
@@ -76,7 +89,6 @@ fn flag_name(argument: &OsString) -> String {
 fn sift(arguments: Vec<OsString>, command: &Command) -> Result<(Vec<OsString>, Vec<String>), Error> {
     let (mut kept, mut unknown) = (Vec::new(), Vec::new());
     let mut arguments = arguments.into_iter().peekable();
-    let is_flag = |argument: &OsString| argument.as_encoded_bytes().starts_with(b"-");
     while let Some(argument) = arguments.next() {
         if !is_flag(&argument) {
             return Err("an argument belongs to no flag; a command such as `serve` must come first".into());
@@ -87,11 +99,11 @@ fn sift(arguments: Vec<OsString>, command: &Command) -> Result<(Vec<OsString>, V
             Some(flag) if lacks_value && flag.get_action().takes_values() => {
                 kept.extend([argument].into_iter().chain(arguments.next()));
             }
-            None if applies(std::slice::from_ref(&argument)) => {
+            Some(_) => kept.push(argument),
+            None => {
                 arguments.next_if(|next| lacks_value && !is_flag(next));
                 unknown.push(name);
             }
-            _ => kept.push(argument),
         }
     }
     Ok((kept, unknown))

@@ -113,7 +113,8 @@ impl Subscription {
         });
         let outcome = outcome.await?;
         let refusal = outcome.1.clone();
-        if self.last.replace(outcome) == self.last && refusal.is_some() {
+        let was_refused = self.last.replace(outcome).is_some_and(|(_, refusal)| refusal.is_some());
+        if was_refused && refusal.is_some() {
             tokio::time::sleep(PAUSE_BEFORE_REPEATED_NACK).await;
         }
         Ok(refusal)

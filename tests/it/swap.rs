@@ -78,7 +78,8 @@ fn it_finds_the_files_that_the_reference_finds() {
 fn rules_may_arrive_after_the_start_and_health_can_wait_for_them() {
     let root = TempDir::new().unwrap();
     let file = root.path().join("ratelimit/config/late.yaml");
-    let server = Server::launch(&mut ratelimit(&root, "LOG_LEVEL=info HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED=true"), root);
+    let server =
+        Server::launch(&mut ratelimit(&root, "LOG_LEVEL=info HEALTHY_WITH_AT_LEAST_ONE_CONFIG_LOADED=true"), root);
     assert!(server.process.log().contains("there are no rules"));
     assert_eq!(get(&server.url("/healthcheck")).0, 503);
     write(&file, &closed("edge"));
@@ -140,7 +141,7 @@ fn what_cannot_be_honoured_stops_it_with_the_variables_name() {
 
 #[test]
 fn a_newcomer_is_pointed_to_the_commands() {
-    let mut process = Process::start(on_any_ports(&mut spillway()).envs([("HOST", "my laptop"), ("PORT", "3000")]));
+    let mut process = Process::start(on_any_ports(&mut spillway()).envs([("PORT", "any"), ("LOG_LEVEL", "loud")]));
     assert_eq!(process.wait_for_exit().code(), Some(2));
     let error = process.log();
     assert!(["spillway serve", "--help", "spillway example"].iter().all(|hint| error.contains(hint)), "{error}");
@@ -162,7 +163,9 @@ fn the_references_metrics_have_the_labels_of_its_default_mapper() {
     let address = format!("127.0.0.1:{}", free_port());
     let server = start(&rules, &format!("USE_PROMETHEUS=true PROMETHEUS_ADDR={address} PROMETHEUS_PATH=/stats"));
     let client = server.client();
-    for descriptor in ["path=/a/b", "ip=192.0.2.1", "host=a.example.com", "plan=pro,user=x:\"y", "a=1,b=1,c=1", "a=1,b=1,d=1"] {
+    for descriptor in
+        ["path=/a/b", "ip=192.0.2.1", "host=a.example.com", "plan=pro,user=x:\"y", "a=1,b=1,c=1", "a=1,b=1,d=1"]
+    {
         (0..7).for_each(|_| drop(client.call(request("edge", &[descriptor])).unwrap()));
     }
     client.call(request("edge", &[])).unwrap_err();

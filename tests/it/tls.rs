@@ -93,7 +93,11 @@ fn a_replaced_certificate_is_served_and_a_half_replaced_one_is_not() {
 }
 
 /// A client that resumes its sessions.
-fn resuming_client(trusted: &Authority, own: &Identity, version: &'static SupportedProtocolVersion) -> Arc<ClientConfig> {
+fn resuming_client(
+    trusted: &Authority,
+    own: &Identity,
+    version: &'static SupportedProtocolVersion,
+) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&trusted.ca).unwrap()).unwrap();
     #[expect(deprecated, reason = "the server uses ring too")]

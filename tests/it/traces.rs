@@ -65,7 +65,8 @@ fn a_span_continues_envoys_trace_and_holds_no_descriptor_value() {
 fn the_references_variables_export_over_https_and_the_last_spans_leave_at_exit() {
     let authority = Authority::new();
     let identity = authority.issue("127.0.0.1");
-    let ((collector, _, http_port), folder) = (collector(&[&identity.certificate, &identity.key]), TempDir::new().unwrap());
+    let ((collector, _, http_port), folder) =
+        (collector(&[&identity.certificate, &identity.key]), TempDir::new().unwrap());
     fs::write(folder.path().join("config.yaml"), RULES).unwrap();
     let mut command = spillway();
     command.env("RUNTIME_ROOT", folder.path()).envs([

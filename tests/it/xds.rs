@@ -65,7 +65,8 @@ fn health(server: &Server) -> u16 {
 #[test]
 #[ignore = "needs envoy, openssl, redis-server and grpcio"]
 fn envoy_gateways_environment_works_end_to_end() {
-    let (authority, control, redis, metrics_port) = (Authority::rsa(), ControlPlane::new(), Redis::start(), free_port());
+    let (authority, control, redis, metrics_port) =
+        (Authority::rsa(), ControlPlane::new(), Redis::start(), free_port());
     let (own, controllers) = (authority.issue("*.envoy-gateway-system"), authority.issue("127.0.0.1"));
     let environment = format!(
         "RUNTIME_ROOT=/data RUNTIME_SUBDIRECTORY=ratelimit RUNTIME_IGNOREDOTFILES=true RUNTIME_WATCH_ROOT=false
@@ -115,7 +116,9 @@ fn bad_rules_are_nacked_and_the_last_good_ones_stay() {
     control.publish("2", json!([per_key(20)[0], {"name": "broken", "domain": "b", "descriptors": [{"value": "v"}]}]));
     let nack = peer.wait_for("the NACK is repeated", |seen| seen["response_nonce"] == "3");
     assert_eq!(nack["version_info"], "1");
-    assert!(nack["error_detail"]["message"].as_str().unwrap().starts_with("xDS resource broken: this rule has no `key`"));
+    assert!(
+        nack["error_detail"]["message"].as_str().unwrap().starts_with("xDS resource broken: this rule has no `key`")
+    );
     assert_eq!((limit(&server), health(&server)), (Some(10), 200));
     assert_eq!(server.metric("spillway_rule_reloads_total", &["failure"]), 1.0);
 

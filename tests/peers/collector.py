@@ -12,15 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import grpc
-from opentelemetry.proto.collector.trace.v1 import trace_service_pb2, trace_service_pb2_grpc
+from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 
 
 def plain(attributes):
     return {item.key: getattr(item.value, item.value.WhichOneof("value")) for item in attributes}
 
 
-def show(request, headers):
-    for resource_spans in request.resource_spans:
+def show(body, headers):
+    for resource_spans in trace_service_pb2.ExportTraceServiceRequest.FromString(body).resource_spans:
         for span in (span for scope in resource_spans.scope_spans for span in scope.spans):
             seen = {
                 "trace": span.trace_id.hex(),
@@ -39,10 +39,9 @@ def show(request, headers):
             sys.stdout.flush()
 
 
-class OverGrpc(trace_service_pb2_grpc.TraceServiceServicer):
-    def Export(self, request, context):
-        show(request, dict(context.invocation_metadata()))
-        return trace_service_pb2.ExportTraceServiceResponse()
+def over_grpc(body, context):
+    show(body, dict(context.invocation_metadata()))
+    return b""
 
 
 class OverHttp(BaseHTTPRequestHandler):
@@ -52,7 +51,7 @@ class OverHttp(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers["content-length"]))
         is_otlp = (self.path, self.headers["content-type"]) == ("/v1/traces", "application/x-protobuf")
         if is_otlp:
-            show(trace_service_pb2.ExportTraceServiceRequest.FromString(body), dict(self.headers))
+            show(body, dict(self.headers))
         self.send_response_only(200 if is_otlp else 404)
         self.send_header("content-length", "0")
         self.end_headers()
@@ -60,7 +59,9 @@ class OverHttp(BaseHTTPRequestHandler):
 
 def main(grpc_port, http_port, *identity):
     grpc_server = grpc.server(ThreadPoolExecutor(2))
-    trace_service_pb2_grpc.add_TraceServiceServicer_to_server(OverGrpc(), grpc_server)
+    service = trace_service_pb2.DESCRIPTOR.services_by_name["TraceService"].full_name
+    methods = {"Export": grpc.unary_unary_rpc_method_handler(over_grpc)}
+    grpc_server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, methods)])
     grpc_server.add_insecure_port(f"127.0.0.1:{grpc_port}")
     grpc_server.start()
     http_server = HTTPServer(("127.0.0.1", int(http_port)), OverHttp)

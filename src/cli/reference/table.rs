@@ -1,5 +1,6 @@
 //! Every variable of envoyproxy/ratelimit, and the flag of `serve` that it becomes.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
@@ -40,6 +41,7 @@ impl Row {
     }
 }
 
+const ROOT: &str = "/srv/runtime_data/current";
 const RUNTIME: &[Name] = &["RUNTIME_ROOT", "RUNTIME_SUBDIRECTORY", "RUNTIME_APPDIRECTORY", "RUNTIME_WATCH_ROOT"];
 const NO_STATSD: Why = "Spillway sends nothing to statsd; scrape /metrics, or set USE_PROMETHEUS";
 
@@ -198,17 +200,21 @@ fn xds_server(set: &Variables) -> Values {
     Ok(vec![format!("{scheme}://{address}")])
 }
 
-/// None where nothing speaks of rule files, as in a newcomer's shell.
+/// False in a newcomer's shell, where the default paths would give a server that limits nothing.
+pub fn names_rules(set: &Variables) -> bool {
+    !matches!(uses_xds(set), Ok(false)) || RUNTIME.iter().any(|name| set.is_set(name)) || Path::new(ROOT).exists()
+}
+
 fn rule_paths(set: &Variables) -> Values {
-    let root = Path::new(set.text("RUNTIME_ROOT")?.unwrap_or("/srv/runtime_data/current"));
-    if !RUNTIME.iter().any(|name| set.is_set(name)) && !root.exists() {
+    if !names_rules(set) {
         return Ok(Vec::new());
     }
+    let root = Path::new(set.text("RUNTIME_ROOT")?.unwrap_or(ROOT));
     // Go joins even an absolute path onto another.
     let relative = |name| Ok(set.text(name)?.map(|path| path.trim_matches('/')));
     let folder = root.join(relative("RUNTIME_SUBDIRECTORY")?.unwrap_or_default());
     let app = relative("RUNTIME_APPDIRECTORY")?.unwrap_or("config");
-    let mut names = std::collections::BTreeSet::from([app.to_owned()]);
+    let mut names = BTreeSet::from([app.to_owned()]);
     if set.read("RUNTIME_WATCH_ROOT", forms::boolean)? != Some(false) {
         // It then takes whatever has a name that begins like `config.`.
         let beside = fs::read_dir(&folder).into_iter().flatten().flatten();

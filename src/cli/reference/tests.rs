@@ -157,8 +157,8 @@ fn what_cannot_be_honoured_is_refused_without_its_value() {
 #[test]
 fn unknown_flags_go_with_their_values_and_known_ones_stay() {
     let sift = |line: &str| sift(line.split(' ').map(OsString::from).collect(), &serve_command());
-    let (kept, unknown) = sift("--a=1 --rules r --b 2 -c --shadow --threads=2 --help").unwrap();
-    assert_eq!(kept, ["--rules", "r", "--shadow", "--threads=2", "--help"]);
+    let (kept, unknown) = sift("--a=1 --rules r --b 2 -c --shadow --threads=2").unwrap();
+    assert_eq!(kept, ["--rules", "r", "--shadow", "--threads=2"]);
     assert_eq!(unknown, ["--a", "--b", "-c"]);
     assert!(sift("--shadow serve").is_err());
 }

@@ -24,7 +24,11 @@ pub struct Identity {
 
 impl Authority {
     pub fn new() -> Self {
-        Self::with(|| KeyPair::generate().map(|key| (key.serialize_pem(), key)).map(|(pem, key)| (key, pem)).unwrap())
+        Self::with(|| {
+            let key = KeyPair::generate().unwrap();
+            let pem = key.serialize_pem();
+            (key, pem)
+        })
     }
 
     /// With RSA keys in PKCS#1, as Envoy Gateway writes them. It needs openssl.
@@ -60,9 +64,7 @@ impl Authority {
 
     /// A `transport_socket` for an Envoy cluster that trusts this authority.
     pub fn envoy_socket(&self, identity: Option<&Identity>, alpn: &[&str]) -> Value {
-        let files = |own: &Identity| {
-            json!({"certificate_chain": {"filename": own.certificate}, "private_key": {"filename": own.key}})
-        };
+        let files = |own: &Identity| json!({"certificate_chain": {"filename": own.certificate}, "private_key": {"filename": own.key}});
         json!({"name": "envoy.transport_sockets.tls", "typed_config": {
             "@type": "type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.UpstreamTlsContext",
             "common_tls_context": {
