@@ -1,6 +1,6 @@
 //! `spillway` with no command, in the place of envoyproxy/ratelimit.
 
-use std::fs;
+use std::{fs, slice};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
@@ -57,6 +57,26 @@ fn istios_environment_serves_from_redis_and_logs_no_value_or_password() {
     assert!(get(&format!("http://{}/rlconfig", server.address("admin"))).1.starts_with("edge.k: unit=YEAR"));
     let log = server.process.log();
     assert!(!["s3cret", "pa55", "no effect"].iter().any(|text| log.contains(text)), "{log}");
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_references_forms_for_a_socket_sentinel_and_cluster_reach_redis() {
+    let (single, master, cluster) = (Redis::start(), Redis::start(), Redis::cluster(false));
+    let sentinel = Redis::with(&format!("sentinel monitor main 127.0.0.1 {} 1\nrequirepass watch", master.port));
+    let seeds: Vec<_> = cluster.iter().map(|node| format!("127.0.0.1:{}", node.port)).collect();
+    for (environment, holders) in [
+        (format!("REDIS_URL={}", single.path("redis.sock").display()), slice::from_ref(&single)),
+        (
+            format!("REDIS_TYPE=SENTINEL REDIS_URL=main,127.0.0.1:{} REDIS_SENTINEL_AUTH=watch", sentinel.port),
+            slice::from_ref(&master),
+        ),
+        (format!("REDIS_TYPE=CLUSTER REDIS_URL={}", seeds.join(",")), &cluster),
+    ] {
+        let server = start("{domain: edge, descriptors: [{key: k, rate_limit: {rate: 1/day}}]}", &environment);
+        assert!(server.client().allows("edge", &["k=v"]));
+        wait_until(&environment, || holders.iter().any(|redis| !redis.buckets().is_empty()));
+    }
 }
 
 #[test]

@@ -182,6 +182,23 @@ fn every_field_of_a_resource_has_its_effect() {
 
 #[test]
 #[ignore = "needs grpcio"]
+fn thousands_of_routes_named_as_envoy_gateway_names_them_load_and_match() {
+    let route = |number: usize| format!("httproute/default/app-{number}/rule/0/match/0/*");
+    let per_address = json!({"key": "remote_address", "rate_limit": {"unit": "YEAR", "requests_per_unit": 1}});
+    let any_network = json!({"key": "masked_remote_address", "value": "0.0.0.0/0", "descriptors": [per_address]});
+    let rules = (0..2_000).map(route).map(|name| json!({"key": name, "value": name, "descriptors": [any_network]}));
+    let control = ControlPlane::new();
+    control.publish("1", json!([{"domain": "default/gateway/http", "descriptors": rules.collect::<Vec<_>>()}]));
+    let (peer, server) = (control.start(&[]), control.subscriber(&[]));
+    wait_for_ack(&peer, "1");
+    let descriptor = format!("{0}={0},masked_remote_address=0.0.0.0/0,remote_address=192.0.2.1", route(1_999));
+    let client = server.client();
+    assert_eq!([(); 2].map(|()| client.allows("default/gateway/http", &[&descriptor])), [true, false]);
+    assert!(server.process.log().lines().count() < 50);
+}
+
+#[test]
+#[ignore = "needs grpcio"]
 fn health_can_ask_for_at_least_one_domain() {
     let control = ControlPlane::new();
     control.publish("1", json!([]));

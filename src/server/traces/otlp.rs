@@ -75,3 +75,25 @@ fn span_id(id: u64) -> Bytes {
 fn nanos(time: SystemTime) -> u64 {
     time.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::server::traces::{MAX_DOMAIN_BYTES, MAX_QUEUED};
+
+    #[test]
+    fn a_full_queue_of_the_largest_spans_fits_in_what_collectors_accept() {
+        let largest = |_| Span {
+            trace: 1,
+            parent: Some(1),
+            start: SystemTime::now(),
+            duration: Duration::ZERO,
+            domain: vec![0xff; MAX_DOMAIN_BYTES],
+            descriptors: usize::MAX,
+            outcome: Err(crate::limiter::Error::TooManyDescriptors.into()),
+        };
+        assert!(request((0..MAX_QUEUED).map(largest).collect(), Vec::new()).encoded_len() < 4 << 20);
+    }
+}
