@@ -1,9 +1,9 @@
 //! `spillway` with no command, in the place of envoyproxy/ratelimit.
 
-use std::{fs, slice};
 use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::process::Command;
+use std::{fs, slice};
 
 use tempfile::TempDir;
 
