@@ -14,6 +14,7 @@ use serde_json::Value;
 use super::{Refusal, in_background, status};
 use crate::admin::Admin;
 use crate::admin::traffic::Split;
+use crate::metrics::reference::steps;
 use crate::rules::{Domain, Rule, RuleLimit, RuleSet};
 
 #[derive(Default, Deserialize)]
@@ -135,21 +136,12 @@ pub async fn rlconfig(State(admin): State<Arc<Admin>>) -> Result<Response, Refus
     in_background(admin, |admin| {
         let mut text = String::new();
         for (domain, rule, limit) in limits(&admin.limiter.loaded().rules) {
-            let (name, amount) = (dotted_name(domain, rule), amount(limit));
+            let (name, amount) = (format!("{}.{}", domain.name, steps(domain, rule).join(".")), amount(limit));
             writeln!(text, "{name}: {amount}, shadow_mode: {}, quota_mode: {}", rule.shadow, rule.quota_mode).ok();
         }
         text
     })
     .await
-}
-
-/// Such as `edge.plan_pro.api_key`.
-fn dotted_name(domain: &Domain, rule: &Rule) -> String {
-    let (above, own) = match domain.parent(rule) {
-        Some(parent) => (dotted_name(domain, parent), rule.path.get(parent.path.len() + 1..).unwrap_or_default()),
-        None => (domain.name.clone(), &rule.path[..]),
-    };
-    format!("{above}.{}", own.replacen('=', "_", 1))
 }
 
 fn amount(limit: &RuleLimit) -> String {
