@@ -11,3 +11,7 @@ mod simulate;
 mod state_file;
 mod steadiness;
 mod support;
+mod swap;
+mod tls;
+mod traces;
+mod xds;

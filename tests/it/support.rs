@@ -1,9 +1,12 @@
 //! Real processes and clients for the tests. Everything listens on loopback.
 
+pub mod certificates;
 pub mod client;
 pub mod envoy;
 pub mod frames;
+pub mod peer;
 pub mod process;
+pub mod redis;
 pub mod server;
 
 use std::process::{Command, Output};
