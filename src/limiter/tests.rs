@@ -8,16 +8,32 @@ mod modes;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Decision, Limiter, Policy};
+use super::{Decision, Limiter, OnStoreFailure, Policy};
 use crate::call::{Call, Descriptor};
 use crate::clock::ManualClock;
 use crate::limit::{Period, Quota, Unit};
 use crate::metrics::Totals;
 use crate::rules::RuleSet;
+use crate::store::redis::{self, testing::servers::Redis};
 use crate::store::{MemoryStore, Store};
 
 /// 2027-01-01T00:00:00Z, a Friday.
 const START: u64 = 1_798_761_600_000_000;
+
+/// The variable that makes the suite use Redis.
+const REDIS_URL: &str = "SUITE_REDIS_URL";
+
+#[test]
+#[ignore = "needs redis-server"]
+fn the_whole_suite_holds_on_redis_and_on_a_cluster() {
+    let (single, cluster) = (Redis::start(), Redis::cluster(false));
+    for (url, server) in [(single.url(), &single), (cluster[0].cluster_url(), &cluster[0])] {
+        let mut suite = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = suite.arg("limiter::tests::").env(REDIS_URL, &url).output().unwrap();
+        assert!(output.status.success(), "on {url}:\n{}", String::from_utf8_lossy(&output.stdout));
+        assert!(!server.buckets().is_empty());
+    }
+}
 
 struct Bench {
     limiter: Limiter,
@@ -33,7 +49,11 @@ impl Bench {
     fn with_policy(descriptors: &str, policy: Policy) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let clock = ManualClock::at(START);
-        let store = Store::Memory(Arc::new(MemoryStore::new(10_000, clock.clone())));
+        let store = match std::env::var(REDIS_URL) {
+            Ok(url) => Store::Redis(runtime.block_on(async { redis::testing::store_apart(&url, clock.clone()) })),
+            Err(_) => Store::Memory(Arc::new(MemoryStore::new(10_000, clock.clone()))),
+        };
+        let policy = Policy { on_store_failure: OnStoreFailure::Error, ..policy };
         let bench = Self { limiter: Limiter::new(store, policy, None), clock, runtime };
         bench.load(descriptors);
         bench

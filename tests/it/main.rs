@@ -3,6 +3,9 @@
 
 mod docs;
 mod envoy;
+mod redis;
+mod redis_access;
+mod redis_failures;
 mod reloading;
 mod rude_clients;
 mod rule_files;
