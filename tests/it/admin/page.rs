@@ -35,7 +35,7 @@ fn the_page_follows_traffic_and_reloads_and_markup_stays_text() {
         browser.evaluate("document.querySelector('polyline.denied')?.getBBox().height > 20") == true
     });
 
-    browser.click("#denied button");
+    browser.click_slowly("#denied button");
     browser.wait_for_text("#answer", "0 of 2 left, next token in 24 h");
     browser.click("#explain");
     browser.wait_for_text("#answer", &format!("user={MARKUP} matches user"));

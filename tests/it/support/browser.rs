@@ -68,6 +68,19 @@ impl Browser {
         self.evaluate(&format!("document.querySelector({selector:?}).click()"));
     }
 
+    /// Holds the mouse button down for longer than the page waits between redraws.
+    pub fn click_slowly(&self, selector: &str) {
+        let place = self.evaluate(&format!("document.querySelector({selector:?}).getBoundingClientRect()"));
+        let [x, y] = ["x", "y"].map(|axis| place[axis].as_f64().unwrap() as u32 + 5);
+        let steps = json!([
+            {"type": "pointerMove", "x": x, "y": y},
+            {"type": "pointerDown", "button": 0},
+            {"type": "pause", "duration": 1_500},
+            {"type": "pointerUp", "button": 0},
+        ]);
+        self.command("/actions", json!({"actions": [{"type": "pointer", "id": "mouse", "actions": steps}]}));
+    }
+
     pub fn type_in(&self, selector: &str, text: &str) {
         let found = self.command("/element", json!({"using": "css selector", "value": selector}));
         let element = found.as_object().unwrap().values().next().unwrap().as_str().unwrap();
