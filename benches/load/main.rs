@@ -5,6 +5,7 @@ mod commands;
 mod generator;
 mod interfaces;
 mod machine;
+mod observer;
 mod shapes;
 mod steadiness;
 mod throughput;
@@ -57,6 +58,8 @@ enum Group {
     Interfaces,
     /// Start-up, a scrape, the state file, check and simulate
     Commands,
+    /// What the admin lists and the audit log add to a denied or unmatched call
+    Observer,
     /// Saturation with endless new keys and reloads
     Soak,
 }
@@ -82,6 +85,7 @@ fn main() {
             Group::Latency => steadiness::latency(&options),
             Group::Interfaces => interfaces::run(&options),
             Group::Commands => commands::run(),
+            Group::Observer => observer::run(),
             Group::Soak => steadiness::soak(options.time.unwrap_or(Duration::from_secs(600))),
         }
     }

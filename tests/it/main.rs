@@ -1,6 +1,7 @@
 //! Tests from outside the process. They share one binary, so that they link once.
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
 
+mod admin;
 mod docs;
 mod envoy;
 mod redis;

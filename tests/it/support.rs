@@ -1,5 +1,6 @@
 //! Real processes and clients for the tests. Everything listens on loopback.
 
+pub mod browser;
 pub mod certificates;
 pub mod client;
 pub mod envoy;
