@@ -47,14 +47,22 @@ impl<T: Clone + PartialEq> Ranking<T> {
     }
 
     pub fn add(&mut self, key: Key, example: T, weight: u64, now: Now) {
+        let examples_per_key = self.examples_per_key;
+        if let Some(row) = self.count(key, weight, now) {
+            row.remember(example, examples_per_key);
+        }
+    }
+
+    /// Counts an event, and leaves the examples to the caller.
+    pub fn count(&mut self, key: Key, weight: u64, now: Now) -> Option<&mut Row<T>> {
         self.advance(now);
-        let Some(minute) = self.minutes.back_mut() else { return };
+        let minute = self.minutes.back_mut()?;
         if minute.rows.len() >= 2 * self.capacity {
             minute.keep_largest(self.capacity);
         }
         let (missed, row) = minute.rows.entry(key).or_insert_with(|| (minute.floor, Row::new(key)));
         row.add(weight, weight > 1 || *missed > 0, now.utc);
-        row.remember(example, self.examples_per_key);
+        Some(row)
     }
 
     /// The largest counts first.

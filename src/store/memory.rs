@@ -87,6 +87,25 @@ impl MemoryStore {
         result
     }
 
+    /// Sets many buckets, a shard at a time, which stays in the cache and is several times faster than one by one.
+    pub fn set_all(&self, buckets: &[(Key, State)]) {
+        let mut order: Vec<_> = buckets.iter().map(|bucket| (self.shard_of(&bucket.0), bucket)).collect();
+        // Where they do not all fit, the first shards would take the room of the last.
+        if self.buckets() + buckets.len() <= self.max_buckets {
+            order.sort_unstable_by_key(|&(shard, _)| shard);
+        }
+        for group in order.chunk_by(|a, b| a.0 == b.0) {
+            let (mut shard, now) = (self.shards[group[0].0].lock(), self.clock.now());
+            for &(_, &(key, state)) in group {
+                match shard.find(&key) {
+                    Some(slot) => *shard.state(slot) = state,
+                    None if state.matters(now) => self.add(&mut shard, key, state, now),
+                    None => {}
+                }
+            }
+        }
+    }
+
     fn add(&self, shard: &mut Shard, key: Key, state: State, now: Now) {
         if self.buckets.load(Relaxed) >= self.max_buckets || shard.is_full() {
             let evicted = shard.evict(now);
