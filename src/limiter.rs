@@ -151,7 +151,8 @@ impl Limiter {
             _ => {}
         }
         let loaded = self.loaded.load();
-        let mut plan = Plan::default();
+        // Boxed, because every layer above copies this function's future.
+        let mut plan = Box::<Plan>::default();
         plan.draw_up(&loaded.rules, call, &self.policy);
 
         let permit = plan.may_delay().then(|| Arc::clone(&self.holds).try_acquire_owned().ok()).flatten();

@@ -144,7 +144,7 @@ impl Link {
             match (kind, payload) {
                 // After gRPC's prefix comes field 1, the overall code.
                 (DATA, &[_, _, _, _, _, 8, code, ..]) => {
-                    drop(self.waiting.entry(stream).and_modify(|call| call.1 = code))
+                    self.waiting.entry(stream).and_modify(|call| call.1 = code);
                 }
                 (SETTINGS, _) if flags != ACK => self.frames.push(SETTINGS, ACK, 0, &[]),
                 (PING, _) if flags != ACK => self.frames.push(PING, ACK, 0, payload),

@@ -69,7 +69,8 @@ impl<'rules> Plan<'rules> {
                 (false, false) => Role::Required,
             };
             let cost = descriptor.cost.unwrap_or(call.cost.max(1).into()).min(MAX_COUNT);
-            let mut identity = identity(&call.domain, descriptor, rule);
+            let mut identity = KeyBuilder::new(&call.domain);
+            identify(&mut identity, descriptor, rule);
             let (claims_before, charges_before) = (self.claims.len(), self.charges.len());
 
             let mut claim = |limit: Option<&'rules RuleLimit>, bound: Option<(Limit, Quota)>| {
@@ -141,15 +142,13 @@ impl<'rules> Plan<'rules> {
     }
 }
 
-fn identity(domain: &[u8], descriptor: &Descriptor, rule: Option<&Rule>) -> KeyBuilder {
-    let mut builder = KeyBuilder::new(domain);
+fn identify(builder: &mut KeyBuilder, descriptor: &Descriptor, rule: Option<&Rule>) {
     for (position, entry) in descriptor.entries.iter().enumerate() {
         match rule.and_then(|rule| rule.shared.iter().find(|(shared, _)| *shared == position)) {
             Some((_, pattern)) => builder.shared_entry(&entry.key, pattern),
             None => builder.entry(&entry.key, &entry.value),
         }
     }
-    builder
 }
 
 fn charge_for(descriptor: &Descriptor, cost: u64, limit: Limit, written: Option<&RuleLimit>, role: Role) -> Charge {

@@ -33,6 +33,7 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// What all connections together may hold while they wait for their peers.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
+const USUAL_CALLS_PER_READ: usize = 32;
 /// How many calls a busy connection makes between telling the roster that it is alive.
 const CALLS_PER_PROGRESS_REPORT: u64 = 256;
 
@@ -83,26 +84,35 @@ impl Endpoint {
     ) -> Result<(), Error> {
         let (backlog, mut backlog_ticket) = (Backlog::default(), None);
         let mut retirement = pin!(lease.closing.clone().run_until_cancelled_owned(grow_old(self.max_age)).fuse());
-        let mut calls = FuturesUnordered::new();
+        let (mut arrived, mut waiting) = (Vec::new(), FuturesUnordered::new());
         let (mut accepted, mut decides) = (0, false);
 
         poll_fn(|cx| {
             if retirement.poll_unpin(cx).is_ready() {
                 connection.graceful_shutdown();
             }
-            // Accepting also writes, so every waiting call is accepted before any is answered.
+            // Accepting also writes, so every call that has arrived is accepted before any is answered.
             while let Poll::Ready(call) = connection.poll_accept(cx) {
-                let Some((request, respond)) = call.transpose()? else { return Poll::Ready(Ok(())) };
-                decides = decides || grpc::is_decision(&request);
+                let Some(call) = call.transpose()? else { return Poll::Ready(Ok(())) };
+                decides = decides || grpc::is_decision(&call.0);
                 seat.set_counted(decides);
                 if accepted % CALLS_PER_PROGRESS_REPORT == 0 {
                     lease.ticket.made_progress();
                 }
                 accepted += 1;
-                calls.push(self.answer(request, respond, &backlog));
+                arrived.push(call);
             }
             let mut answered = false;
-            while let Poll::Ready(Some(_)) = calls.poll_next_unpin(cx) {
+            for (request, respond) in arrived.drain(..) {
+                // Most calls finish at once, and need no place among those that wait.
+                let mut call = Box::pin(self.answer(request, respond, &backlog));
+                match call.poll_unpin(cx) {
+                    Poll::Ready(_) => answered = true,
+                    Poll::Pending => waiting.push(call),
+                }
+            }
+            arrived.shrink_to(USUAL_CALLS_PER_READ);
+            while let Poll::Ready(Some(_)) = waiting.poll_next_unpin(cx) {
                 answered = true;
             }
             if answered {
@@ -125,25 +135,35 @@ impl Endpoint {
 
     async fn answer(
         &self,
+        mut request: Request<RecvStream>,
+        mut respond: SendResponse<Outgoing>,
+        backlog: &Backlog,
+    ) -> Result<(), h2::Error> {
+        if !grpc::is_decision(&request) {
+            return Box::pin(self.answer_stream(request, respond, backlog)).await;
+        }
+        let response = match receive(request.body_mut(), backlog).await? {
+            Some(message) => self.services.decide(request.map(|_| message)),
+            None => grpc::refuse(Status::invalid_argument("the call is larger than 4 MiB")),
+        };
+        let Ok(response) = response.await;
+        send(response, &mut respond, backlog).await
+    }
+
+    /// Health watches and reflection can stay open for as long as the peer likes.
+    async fn answer_stream(
+        &self,
         request: Request<RecvStream>,
         mut respond: SendResponse<Outgoing>,
         backlog: &Backlog,
     ) -> Result<(), h2::Error> {
-        if grpc::is_decision(&request) {
-            let (head, body) = request.into_parts();
-            let response = match receive(body, backlog).await? {
-                Some(message) => self.services.decide(Request::from_parts(head, message)).await,
-                None => Status::invalid_argument("the call is larger than 4 MiB").into_http(),
-            };
-            return send(response, &mut respond, backlog).await;
-        }
-        // Health watches and reflection can stay open for as long as the peer likes.
         let _held = backlog.hold(MAX_HEADER_BYTES as usize);
         let request = request.map(|mut body| {
             let data = stream::poll_fn(move |cx| poll_data(&mut body, cx));
             Body::new(StreamBody::new(data.map_ok(Frame::data)))
         });
-        Box::pin(async { send(self.services.other(request).await, &mut respond, backlog).await }).await
+        let Ok(response) = self.services.other(request).await;
+        send(response, &mut respond, backlog).await
     }
 }
 
@@ -159,11 +179,11 @@ fn poll_data(body: &mut RecvStream, cx: &mut std::task::Context) -> Poll<Option<
 }
 
 /// A whole request body; `None` if it is too large. tonic would set memory aside on the word of its length prefix.
-async fn receive(mut body: RecvStream, backlog: &Backlog) -> Result<Option<Bytes>, h2::Error> {
+async fn receive(body: &mut RecvStream, backlog: &Backlog) -> Result<Option<Bytes>, h2::Error> {
     let (mut whole, mut _held) = (Vec::new(), None);
     loop {
         let next = poll_fn(|cx| {
-            let next = poll_data(&mut body, cx);
+            let next = poll_data(body, cx);
             if next.is_pending() {
                 _held = Some(backlog.hold(MAX_HEADER_BYTES as usize + whole.capacity()));
             }

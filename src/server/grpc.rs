@@ -111,7 +111,8 @@ pub fn is_decision<B>(request: &Request<B>) -> bool {
     request.uri().path() == "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
 }
 
-type Handler = Box<dyn Fn(Request<Body>) -> BoxFuture<Response<Body>, Infallible> + Send + Sync>;
+type Answer = BoxFuture<Response<Body>, Infallible>;
+type Handler = Box<dyn Fn(Request<Body>) -> Answer + Send + Sync>;
 
 pub struct Services {
     rate_limit: RateLimitServiceServer<Decider>,
@@ -133,28 +134,31 @@ impl Services {
         Ok(Self { rate_limit, others })
     }
 
-    pub async fn decide(&self, request: Request<Bytes>) -> Response<Body> {
-        if let Err(status) = check_counts(request.body().get(PREFIX_BYTES..).unwrap_or_default()) {
-            return status.into_http();
+    pub fn decide(&self, request: Request<Bytes>) -> Answer {
+        match check_counts(request.body().get(PREFIX_BYTES..).unwrap_or_default()) {
+            Ok(()) => self.rate_limit.clone().call(request.map(Full::new)),
+            Err(status) => refuse(status),
         }
-        let Ok(response) = self.rate_limit.clone().call(request.map(Full::new)).await;
-        response
     }
 
-    pub async fn other(&self, request: Request<Body>) -> Response<Body> {
+    pub fn other(&self, request: Request<Body>) -> Answer {
         let service = request.uri().path().split('/').nth(1);
-        let Some((_, handle)) = self.others.iter().find(|(name, _)| Some(*name) == service) else {
-            return Status::unimplemented("no such method; Spillway serves version 3 of Envoy's rate-limit API")
-                .into_http();
-        };
-        let Ok(response) = handle(request).await;
-        response
+        match self.others.iter().find(|(name, _)| Some(*name) == service) {
+            Some((_, handle)) => handle(request),
+            None => {
+                refuse(Status::unimplemented("no such method; Spillway serves version 3 of Envoy's rate-limit API"))
+            }
+        }
     }
+}
+
+pub fn refuse(status: Status) -> Answer {
+    Box::pin(std::future::ready(Ok(status.into_http())))
 }
 
 fn handler<S>(service: S) -> (&'static str, Handler)
 where
-    S: Service<Request<Body>, Future = BoxFuture<Response<Body>, Infallible>>,
+    S: Service<Request<Body>, Future = Answer>,
     S: tonic::server::NamedService + Clone + Send + Sync + 'static,
 {
     (S::NAME, Box::new(move |request| service.clone().call(request)))

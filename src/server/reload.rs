@@ -39,6 +39,13 @@ impl Reloads {
         if rules.domains().is_empty() {
             warn!("there are no rules, so every call is allowed");
         }
+        if let Some(first) = rules.warnings().first() {
+            warn!(
+                first = first.to_string(),
+                count = rules.warnings().len(),
+                "the rules have warnings, which `spillway check` lists"
+            );
+        }
         self.limiter.install(rules);
         *self.status.lock() = ReloadStatus { loaded_at: Some(SystemTime::now()), failure: None };
         self.loaded.notify_one();

@@ -1,7 +1,5 @@
 //! A bucket's name in a store. Replicas and restarts must agree on it, so it is part of every stored format.
 
-use smallvec::SmallVec;
-
 /// The first 128 bits of a BLAKE3 hash. End users choose the input, and a cryptographic hash keeps them from aiming
 /// at somebody else's bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -14,11 +12,11 @@ impl std::hash::Hash for Key {
 }
 
 /// Collects a bucket's identity. Each part has a tag and a length, so no two identities read the same.
-pub struct KeyBuilder(SmallVec<[u8; 128]>);
+pub struct KeyBuilder(Vec<u8>);
 
 impl KeyBuilder {
     pub fn new(domain: &[u8]) -> Self {
-        let mut builder = Self(SmallVec::new());
+        let mut builder = Self(Vec::with_capacity(128));
         builder.push(b'd', domain);
         builder
     }
