@@ -23,9 +23,11 @@ use super::logging::LogArgs;
 use crate::limit::UnitLimits;
 use crate::limiter::{OnStoreFailure, Policy};
 use crate::rules::RuleFiles;
-use crate::server::{self, Address, HealthyWhen, Settings};
+use crate::server::{self, Address, HealthyWhen, RuleSource, Settings};
 
 pub const DEFAULT_GRPC_ADDR: &str = "127.0.0.1:8081";
+const NO_RULES: &str =
+    "no rules: give --rules a file or folder; `spillway example > rules.yaml` writes one to start from";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -111,23 +113,19 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
 
 impl Args {
     fn into_settings(self) -> Result<Settings, Error> {
-        let (xds, reference_metrics) = (self.xds.into_settings(self.unit_limits)?, self.reference.metrics());
-        if xds.is_some() && !self.rules.is_empty() {
-            return Err("rules come from --rules or from --xds-server, not from both".into());
-        }
-        if xds.is_none() && self.rules.is_empty() {
-            return Err(
-                "no rules: give --rules a file or folder; `spillway example > rules.yaml` writes one to start from"
-                    .into(),
-            );
-        }
-        Ok(Settings {
-            rules: RuleFiles {
+        let reference_metrics = self.reference.metrics();
+        let rules = match (self.xds.into_settings(self.unit_limits)?, self.rules.is_empty()) {
+            (Some(xds), true) => RuleSource::Xds(Box::new(xds)),
+            (None, false) => RuleSource::Files(RuleFiles {
                 paths: self.rules,
                 lenient: self.reference.lenient_rules,
                 unit_limits: self.unit_limits,
-            },
-            xds,
+            }),
+            (Some(_), false) => return Err("rules come from --rules or from --xds-server, not from both".into()),
+            (None, true) => return Err(NO_RULES.into()),
+        };
+        Ok(Settings {
+            rules,
             healthy_when: self.healthy_when,
             grpc_addr: self.grpc_addr,
             http_addr: self.http_addr,

@@ -201,7 +201,9 @@ impl LimitTally {
 
     /// The sum over all its series.
     pub fn totals(&self) -> Totals {
-        self.series().into_iter().fold(Totals::default(), |sum, (_, totals)| Totals {
+        let Some(details) = self.details.get() else { return self.counts.totals() };
+        let known = details.by_value.read();
+        known.values().chain([&details.overflow]).map(Counts::totals).fold(self.counts.totals(), |sum, totals| Totals {
             allowed: sum.allowed + totals.allowed,
             denied: sum.denied + totals.denied,
             shadow_denied: sum.shadow_denied + totals.shadow_denied,

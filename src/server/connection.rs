@@ -20,9 +20,9 @@ use tonic::Status;
 use tonic::body::Body;
 use tracing::debug;
 
+use super::acceptor::{Io, Lease, Peer};
 use super::backlog::{Backlog, Outgoing};
 use super::grpc::{self, Services};
-use super::listener::{Io, Lease, Peer};
 use super::roster::Roster;
 use super::threads::Seat;
 use super::tls::Tls;

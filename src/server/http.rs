@@ -14,8 +14,8 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
 
+use super::acceptor::Peer;
 use super::health::Health;
-use super::listener::Peer;
 use crate::limiter::Limiter;
 use crate::metrics::Exporter;
 
@@ -23,7 +23,12 @@ use crate::metrics::Exporter;
 const HEAD_TIMEOUT: Duration = Duration::from_secs(75);
 const MAX_HEAD_BYTES: usize = 32 << 10;
 
-pub async fn serve(peer: Peer, routes: Router) {
+/// What to do with each connection of a listener.
+pub fn serving(routes: Router) -> impl Fn(Peer) {
+    move |peer| drop(tokio::spawn(serve(peer, routes.clone())))
+}
+
+async fn serve(peer: Peer, routes: Router) {
     let Ok((io, lease)) = peer.open() else { return };
     let (routes, ticket) = (TowerToHyperService::new(routes), Mutex::new(lease.ticket));
     let service = service_fn(|request| {

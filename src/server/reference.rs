@@ -7,7 +7,8 @@ use axum::routing::get;
 use http::{StatusCode, Uri};
 use tracing::info;
 
-use super::listener::{self, Acceptor, Address, Listener};
+use super::acceptor::Acceptor;
+use super::listener::{self, Address};
 use crate::limiter::Limiter;
 use crate::metrics::{Exporter, reference};
 
@@ -25,11 +26,10 @@ impl ReferenceMetrics {
         exporter: Exporter,
         first_loads: u64,
     ) -> Result<(), listener::Error> {
-        let listener = Listener::bind(&self.address, "--reference-metrics-addr")?;
-        info!(address = %listener.address(), path = self.path, "serving envoyproxy/ratelimit's metrics");
+        let path = self.path.clone();
         // The path is compared here, because a router would read `{` and `*` in it as patterns.
         let scrape = async move |uri: Uri| {
-            if uri.path() != self.path {
+            if uri.path() != path {
                 return Err(StatusCode::NOT_FOUND);
             }
             Ok(super::http::exposition(move || {
@@ -40,7 +40,8 @@ impl ReferenceMetrics {
             .await)
         };
         let routes = Router::new().fallback_service(get(scrape));
-        acceptor.accept(listener, move |peer| drop(tokio::spawn(super::http::serve(peer, routes.clone()))));
+        let address = acceptor.listen(&self.address, "--reference-metrics-addr", super::http::serving(routes))?;
+        info!(%address, path = self.path, "serving envoyproxy/ratelimit's metrics");
         Ok(())
     }
 }

@@ -56,13 +56,9 @@ impl Reloads {
         let succeeded = rules.is_ok();
         match rules {
             Ok(rules) => {
+                let summary = rules.to_string();
                 self.start_with(rules);
-                let loaded = self.limiter.loaded();
-                info!(
-                    domains = loaded.rules.domains().len(),
-                    limits = loaded.tallies.limit_count(),
-                    "reloaded the rules"
-                );
+                info!(rules = summary, "reloaded the rules");
             }
             Err(problems) => {
                 let problems = problems.to_string();

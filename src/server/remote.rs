@@ -19,7 +19,7 @@ use tokio_rustls::TlsConnector;
 use tonic::metadata::MetadataMap;
 use tonic::transport::{Channel, Endpoint};
 
-use super::listener::Io;
+use super::acceptor::Io;
 use super::tls;
 
 pub type Failure = Box<dyn std::error::Error + Send + Sync>;

@@ -15,7 +15,7 @@ use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 use tracing::{error, info, warn};
 
-use super::listener::Io;
+use super::acceptor::Io;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 /// A refused Envoy tries again with every request.

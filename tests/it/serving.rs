@@ -77,7 +77,7 @@ fn flags_are_variables_too_and_logs_can_be_json() {
     ]);
     let line: Value =
         serde_json::from_str(&Process::start(on_any_ports(&mut command)).wait_for_line("serving")).unwrap();
-    assert_eq!((&line["level"], &line["domains"]), (&json!("INFO"), &json!(1)));
+    assert_eq!((&line["level"], &line["rules"]), (&json!("INFO"), &json!("1 domain, 4 limits")));
 }
 
 #[test]
