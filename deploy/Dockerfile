@@ -1,6 +1,6 @@
 # From the project's root:
 #   docker build -f deploy/Dockerfile -t spillway .
-FROM docker.io/library/rust:1.95-slim-bookworm AS build
+FROM docker.io/library/rust:1.95-slim-trixie AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
@@ -10,9 +10,10 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     && ln -s spillway /out/ratelimit
 
 # The C library and CA certificates, with no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
-# Manifests written for envoyproxy/ratelimit run /bin/ratelimit. Copying the folder keeps it a link.
-COPY --from=build /out/ /bin/
+FROM gcr.io/distroless/cc-debian13:nonroot
+# Manifests written for envoyproxy/ratelimit run /bin/ratelimit, and /bin leads here.
+# Copying the folder keeps `ratelimit` a link.
+COPY --from=build /out/ /usr/bin/
 # A number, so that Kubernetes can verify runAsNonRoot.
 USER 65532:65532
 # The admin listener stays on loopback. Rules have no default, which would add to those that RUNTIME_* or xDS give.

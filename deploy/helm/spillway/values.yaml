@@ -53,6 +53,7 @@ serviceMonitor:
   labels: {}
 
 # No CPU limit: a throttled pod pauses for longer than Envoy waits.
+# The memory has room for the default --max-buckets; raise them together.
 resources:
   requests: {cpu: 250m, memory: 256Mi}
   limits: {memory: 512Mi}
