@@ -14,7 +14,6 @@ mod variables;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
-use clap::error::ContextKind;
 use clap::{Arg, Args, Command, FromArgMatches};
 use tracing::warn;
 
@@ -37,21 +36,16 @@ pub fn run(arguments: Vec<OsString>) -> Result<ExitCode, Error> {
         command.try_get_matches_from_mut([question]).map_err(usage_error)?;
     }
     let (mut arguments, unknown) = sift(arguments, &command)?;
-    let variables = Variables::from_iter(std::env::vars_os());
-    let is_given = |flag: &str| arguments.iter().any(|argument| flag_name(argument).strip_prefix("--") == Some(flag));
-    let translation = Translation::new(&variables, is_given);
-    let is_own = |flag: &&str| is_given(flag) || variables.is_set(&serve::variable_for(flag));
-    if !table::names_rules(&variables) && !["rules", "xds-server"].iter().any(is_own) {
+    let variables = Variables::from_iter(std::env::vars_os()).with_flags(arguments.iter().map(flag_name));
+    let translation = Translation::new(&variables);
+    if !table::names_rules(&variables) && !variables.has_own("rules") && !variables.has_own("xds-server") {
         // A shell's own HOST or LOG_LEVEL must not hide the pointer from a newcomer.
         return Err(translation.map_or_else(|also| format!("{NO_RULES}. Also, {also}"), |_| NO_RULES.into()).into());
     }
     let translation = translation?;
     arguments.extend(translation.arguments(&command));
     let command = command.mut_args(|flag| if translation.decides(&flag) { flag.env(None) } else { flag });
-    let matches = command.try_get_matches_from(arguments).map_err(|error| {
-        let flag = error.get(ContextKind::InvalidArg).map(ToString::to_string).unwrap_or_default();
-        format!("{}{}", usage_error(error), translation.origin_of(&flag))
-    })?;
+    let matches = command.try_get_matches_from(arguments).map_err(|error| translation.explain(usage_error(error)))?;
 
     LogArgs::from_arg_matches(&matches)?.start();
     unknown.iter().for_each(|flag| warn!("ignoring the unknown flag {}", flag.escape_debug()));
@@ -59,7 +53,7 @@ pub fn run(arguments: Vec<OsString>) -> Result<ExitCode, Error> {
     if !matches.contains_id("redis") {
         warn!("REDIS_URL is not set, so buckets are in memory and each replica counts alone");
     }
-    serve::run(serve::Args::from_arg_matches(&matches)?)
+    serve::run(serve::Args::from_arg_matches(&matches)?).map_err(|error| translation.explain(error))
 }
 
 fn serve_command() -> Command {

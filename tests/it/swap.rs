@@ -7,6 +7,7 @@ use std::{fs, slice};
 
 use tempfile::TempDir;
 
+use crate::support::certificates::Authority;
 use crate::support::redis::Redis;
 use crate::support::server::on_any_ports;
 use crate::support::{Process, Server, free_port, get, request, run, spillway, wait_until};
@@ -80,6 +81,38 @@ fn the_references_forms_for_a_socket_sentinel_and_cluster_reach_redis() {
 }
 
 #[test]
+#[ignore = "needs openssl and redis-server"]
+fn redis_tls_checks_the_server_and_shows_a_client_certificate() {
+    let (authority, stranger) = (Authority::rsa(), Authority::new());
+    let (ca, own, theirs) = (&authority.ca, authority.issue("spillway"), authority.issue("localhost"));
+    let redis = Redis::with(&format!(
+        "tls-port SECOND_PORT\ntls-ca-cert-file {ca}\ntls-cert-file {}\ntls-key-file {}",
+        theirs.certificate, theirs.key
+    ));
+    let connect = |host: &str, trust: String| {
+        let environment = format!(
+            "REDIS_SOCKET_TYPE=tcp REDIS_URL={host}:{} REDIS_TLS=true {trust}
+             REDIS_TLS_CLIENT_CERT={} REDIS_TLS_CLIENT_KEY={}",
+            redis.second_port, own.certificate, own.key
+        );
+        start("{domain: edge, descriptors: [{key: k, rate_limit: {rate: 1/day}}]}", &environment)
+    };
+    let any_name = |ca: &str| format!("REDIS_TLS_CACERT={ca} REDIS_TLS_SKIP_HOSTNAME_VERIFICATION=true");
+    for server in [
+        connect("localhost", format!("REDIS_TLS_CACERT={ca}")),
+        // Envoy Gateway names no CA, and so relies on the system's.
+        connect("localhost", format!("SSL_CERT_FILE={ca}")),
+        connect("127.0.0.1", any_name(ca)),
+    ] {
+        redis.run::<()>("FLUSHALL");
+        assert!(server.client().allows("edge", &["k=v"]));
+        wait_until("the bucket is in Redis", || !redis.buckets().is_empty());
+    }
+    connect("127.0.0.1", format!("REDIS_TLS_CACERT={ca}")).process.wait_for_line("TLS failed");
+    connect("localhost", any_name(&stranger.ca)).process.wait_for_line("TLS failed");
+}
+
+#[test]
 fn it_finds_the_files_that_the_reference_finds() {
     let files = ["config/a.yaml", "config/deep/b.txt", "config.yaml", "config.d/d", "other.yaml", "config/.f.yaml"];
     let domains = ["a", "b", "c", "d", "e", "f"];
@@ -133,14 +166,14 @@ fn serve_ignores_the_references_variables() {
 #[test]
 fn what_has_no_effect_is_named_at_the_default_log_level() {
     let root = TempDir::new().unwrap();
-    let mut command = ratelimit(&root, "LOCAL_CACHE_SIZE_IN_BYTES=9 REDIS_AUTH=s3cret");
+    let mut command = ratelimit(&root, "LOCAL_CACHE_SIZE_IN_BYTES=9 CACHE_KEY_PREFIX=s3cret");
     let mut process = Process::start(command.arg("--quotaRateLimitServiceAddr=s3cret"));
     process.wait_for_line("there are no rules");
     let log = process.log();
     for expected in [
         "ignoring the unknown flag --quotaRateLimitServiceAddr\n",
         "LOCAL_CACHE_SIZE_IN_BYTES has no effect",
-        "REDIS_AUTH has no effect: REDIS_URL is not set",
+        "CACHE_KEY_PREFIX has no effect: REDIS_URL is not set",
         "each replica counts alone",
     ] {
         assert!(log.contains(expected) && !log.contains("s3cret"), "{log}");
@@ -151,7 +184,12 @@ fn what_has_no_effect_is_named_at_the_default_log_level() {
 fn what_cannot_be_honoured_stops_it_with_the_variables_name() {
     for (environment, expected) in [
         ("BACKEND_TYPE=memcache", "BACKEND_TYPE asks for Memcached"),
-        ("USE_PROMETHEUS=true PROMETHEUS_PATH=metrics", "it must start with / (from PROMETHEUS_PATH)"),
+        ("USE_PROMETHEUS=true PROMETHEUS_PATH=metrics", "(--reference-metrics-path is set by PROMETHEUS_PATH)"),
+        ("REDIS_URL=127.0.0.1:x", "(--redis is set by REDIS_URL, "),
+        (
+            "REDIS_URL=127.0.0.1:1 REDIS_TLS=1 REDIS_TLS_CLIENT_CERT=c",
+            "(--redis-tls-key is set by REDIS_TLS_CLIENT_KEY)",
+        ),
     ] {
         let mut process = Process::start(&mut ratelimit(&TempDir::new().unwrap(), environment));
         assert_eq!(process.wait_for_exit().code(), Some(2));

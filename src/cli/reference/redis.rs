@@ -7,6 +7,9 @@ use super::table::Values;
 use super::variables::{Refusal, Variables};
 
 const DEFAULT_SOCKET: &str = "/var/run/nutcracker/ratelimit.sock";
+/// Whoever sets one of these means to share limits.
+const SIGNS_OF_REDIS: [&str; 5] =
+    ["BACKEND_TYPE", "REDIS_SOCKET_TYPE", "REDIS_TYPE", "REDIS_AUTH", "REDIS_PERSECOND_URL"];
 
 /// The default socket counts only where its folder is mounted.
 fn location(set: &Variables) -> Result<Option<&str>, Refusal> {
@@ -15,15 +18,24 @@ fn location(set: &Variables) -> Result<Option<&str>, Refusal> {
 }
 
 pub fn is_used(set: &Variables) -> Result<bool, Refusal> {
-    let reason = match set.word("BACKEND_TYPE")?.as_deref() {
-        None | Some("redis") => return Ok(location(set)?.is_some() || set.is_set("SPILLWAY_REDIS")),
-        Some("memcache") => {
+    let refuse = |variable, reason| Err(Refusal { variable, reason });
+    match set.word("BACKEND_TYPE")?.as_deref() {
+        None | Some("redis") if location(set)?.is_some() || set.has_own("redis") => Ok(true),
+        None | Some("redis") => match SIGNS_OF_REDIS.into_iter().find(|name| set.is_set(name)) {
+            Some(name) => refuse(
+                name,
+                "is set, but REDIS_URL is missing or empty. Counting in each replica instead would multiply every \
+                 limit; set REDIS_URL, or unset this to keep buckets in memory",
+            ),
+            None => Ok(false),
+        },
+        Some("memcache") => refuse(
+            "BACKEND_TYPE",
             "asks for Memcached, which cannot update a bucket atomically. Counting in each replica instead would \
-             multiply every limit; set BACKEND_TYPE=redis and REDIS_URL"
-        }
-        Some(_) => "must be redis",
-    };
-    Err(Refusal { variable: "BACKEND_TYPE", reason })
+             multiply every limit; set BACKEND_TYPE=redis and REDIS_URL",
+        ),
+        Some(_) => refuse("BACKEND_TYPE", "must be redis"),
+    }
 }
 
 pub fn uses_sentinels(set: &Variables) -> Result<bool, Refusal> {
@@ -47,6 +59,9 @@ pub fn url(set: &Variables) -> Values {
     let url = match (set.word("REDIS_TYPE")?.as_deref().unwrap_or("single"), &servers[..]) {
         ("single", _) if is_socket && tls => return refuse("REDIS_TLS", "cannot be used with a Unix socket"),
         ("single", _) if is_socket => format!("unix:{location}"),
+        ("single", [_, _, ..]) if !location.contains('@') => {
+            return refuse("REDIS_URL", "lists several servers, so REDIS_TYPE must be CLUSTER or SENTINEL");
+        }
         ("single", _) => format!("{scheme}://{}", without_scheme(location)),
         ("cluster" | "sentinel", [_, _, ..]) if location.contains('@') => {
             return refuse("REDIS_URL", "holds a login in a list; move it to REDIS_AUTH or REDIS_SENTINEL_AUTH");

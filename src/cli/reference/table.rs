@@ -33,6 +33,13 @@ pub enum Row {
 }
 
 impl Row {
+    pub fn flag(&self) -> Option<Flag> {
+        match self {
+            One(_, flag, _) | OneOr(_, flag, ..) | Many(_, flag, _) => Some(flag),
+            Fixed(..) | Idle(..) => None,
+        }
+    }
+
     pub fn variables(&self) -> &[Name] {
         match self {
             One(name, ..) | OneOr(name, ..) | Fixed(name, ..) => std::slice::from_ref(name),

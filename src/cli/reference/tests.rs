@@ -3,7 +3,7 @@ use super::*;
 
 fn translate(environment: &str) -> Result<Translation, String> {
     let variables = environment.split_whitespace().map(|pair| pair.split_once('=').unwrap()).collect();
-    Translation::new(&variables, |_| false).map_err(|refusal| refusal.to_string())
+    Translation::new(&variables).map_err(|refusal| refusal.to_string())
 }
 
 fn flags(environment: &str) -> Vec<String> {
@@ -28,10 +28,8 @@ fn rows() -> impl Iterator<Item = &'static Row> {
 #[test]
 fn every_row_names_a_flag_of_serve() {
     let command = serve_command();
-    for row in rows() {
-        if let Row::One(_, flag, _) | Row::OneOr(_, flag, ..) | Row::Many(_, flag, _) = row {
-            assert!(find_flag(&command, flag).is_some(), "{flag}");
-        }
+    for flag in rows().filter_map(Row::flag) {
+        assert!(find_flag(&command, flag).is_some(), "{flag}");
     }
 }
 
@@ -105,6 +103,13 @@ fn each_kind_of_redis_becomes_a_url() {
 }
 
 #[test]
+fn redis_auth_also_applies_to_a_redis_named_in_spillways_way() {
+    assert_eq!(added("SPILLWAY_REDIS=a:1 REDIS_AUTH=p"), "--redis-username= --redis-password=p");
+    let variables = Variables::from_iter([("REDIS_AUTH", "p")]).with_flags(["--redis".to_owned()].into_iter());
+    assert!(Translation::new(&variables).unwrap().arguments(&serve_command()).contains(&"--redis-password=p".into()));
+}
+
+#[test]
 fn the_collector_is_where_opentelemetry_would_look() {
     for (environment, expected) in [
         ("", "https://localhost:4318/v1/traces"),
@@ -145,6 +150,9 @@ fn what_cannot_be_honoured_is_refused_without_its_value() {
         ("SHADOW_MODE=s3cret", "SHADOW_MODE must be true or false"),
         ("GRPC_PORT=s3cret", "GRPC_PORT must be a port number"),
         ("GRPC_SERVER_USE_TLS=true", "GRPC_SERVER_USE_TLS needs"),
+        ("REDIS_SOCKET_TYPE=tcp REDIS_URL=", "REDIS_SOCKET_TYPE is set, but REDIS_URL is missing"),
+        ("REDIS_AUTH=s3cret", "REDIS_AUTH is set, but REDIS_URL is missing"),
+        ("REDIS_URL=s3cret:1,b:1", "REDIS_URL lists several servers"),
         ("REDIS_URL=/s3cret REDIS_TLS=true", "REDIS_TLS cannot"),
         ("REDIS_URL=s3cret:1 REDIS_TYPE=sentinel", "REDIS_URL must be MASTER"),
         ("REDIS_URL=u:s3cret@a:1,b:1 REDIS_TYPE=cluster", "REDIS_URL holds a login"),

@@ -8,7 +8,7 @@ use clap::{Arg, Command};
 use super::find_flag;
 use super::table::{Row, TABLE};
 use super::variables::{Refusal, Variables};
-use crate::cli::serve::variable_for;
+use crate::cli::Error;
 
 #[derive(Default)]
 pub struct Translation {
@@ -25,8 +25,7 @@ struct Setting {
 }
 
 impl Translation {
-    /// `is_given` tells whether a flag is on the command line.
-    pub fn new(variables: &Variables, is_given: impl Fn(&str) -> bool) -> Result<Self, Refusal> {
+    pub fn new(variables: &Variables) -> Result<Self, Refusal> {
         let mut translation = Self::default();
         let those_set = |names: &[&'static str]| -> Vec<_> {
             names.iter().copied().filter(|name| variables.is_set(name)).collect()
@@ -51,9 +50,9 @@ impl Translation {
                         continue;
                     }
                 };
-                if is_given(flag) {
+                if variables.has_flag(flag) {
                     translation.idle.push((origins, "a flag on the command line wins"));
-                } else if !values.is_empty() && (!origins.is_empty() || !variables.is_set(&variable_for(flag))) {
+                } else if !values.is_empty() && (!origins.is_empty() || !variables.has_own(flag)) {
                     translation.settings.push(Setting { flag, values, origins });
                 }
             }
@@ -82,11 +81,17 @@ impl Translation {
         self.settings.iter().any(|setting| setting.flag == flag)
     }
 
-    /// What to add to an error about `usage`, such as `--grpc-addr <ADDR>`.
-    pub fn origin_of(&self, usage: &str) -> String {
-        let flag = usage.trim_start_matches('-').split(' ').next();
-        let setting = self.settings.iter().find(|setting| Some(setting.flag) == flag && !setting.origins.is_empty());
-        setting.map(|setting| format!(" (from {})", setting.origins.join(", "))).unwrap_or_default()
+    /// Errors speak of flags, which this operator never typed, so it adds the variables behind each.
+    pub fn explain(&self, error: Error) -> Error {
+        let text = error.to_string();
+        let words = text.split(|character: char| !character.is_ascii_alphanumeric() && character != '-');
+        let flags: BTreeSet<_> = words.filter_map(|word| word.strip_prefix("--")).collect();
+        let rows = TABLE.iter().flat_map(|section| section.rows);
+        let glosses = rows.filter_map(|row| {
+            let flag = row.flag().filter(|flag| flags.contains(flag))?;
+            Some(format!(" (--{flag} is set by {})", row.variables().join(", ")))
+        });
+        (text.clone() + &glosses.collect::<String>()).into()
     }
 
     /// Names each idle variable once.

@@ -4,8 +4,13 @@ use std::collections::HashMap;
 use std::ffi::OsString;
 
 use super::forms::{self, Form};
+use crate::cli::serve::variable_for;
 
-pub struct Variables(HashMap<OsString, OsString>);
+pub struct Variables {
+    values: HashMap<OsString, OsString>,
+    /// Those on the command line, such as `--shadow`.
+    flags: Vec<String>,
+}
 
 /// It never quotes the value, which may be a secret.
 #[derive(Debug, thiserror::Error)]
@@ -25,17 +30,30 @@ impl<Text: Into<OsString>> FromIterator<(Text, Text)> for Variables {
         let mut all: HashMap<OsString, OsString> =
             pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect();
         all.retain(|name, value| !value.is_empty() && !is_service(name.as_encoded_bytes(), value.as_encoded_bytes()));
-        Self(all)
+        Self { values: all, flags: Vec::new() }
     }
 }
 
 impl Variables {
+    pub fn with_flags(self, flags: impl Iterator<Item = String>) -> Self {
+        Self { flags: flags.collect(), ..self }
+    }
+
+    pub fn has_flag(&self, flag: &str) -> bool {
+        self.flags.contains(&format!("--{flag}"))
+    }
+
+    /// Whether a flag of `serve` is set in Spillway's own way: on the command line, or by its variable.
+    pub fn has_own(&self, flag: &str) -> bool {
+        self.has_flag(flag) || self.is_set(&variable_for(flag))
+    }
+
     pub fn is_set(&self, name: &str) -> bool {
-        self.0.contains_key(&OsString::from(name))
+        self.values.contains_key(&OsString::from(name))
     }
 
     pub fn text(&self, variable: &'static str) -> Result<Option<&str>, Refusal> {
-        let value = self.0.get(&OsString::from(variable));
+        let value = self.values.get(&OsString::from(variable));
         value.map(|value| value.to_str().ok_or(Refusal { variable, reason: "is not UTF-8" })).transpose()
     }
 
