@@ -27,6 +27,8 @@ pub struct Request {
 pub enum Unreadable {
     #[error("it is in no known format")]
     Format,
+    #[error("it holds a carriage return; end lines with LF or CRLF")]
+    CarriageReturn,
     #[error("it is not valid JSON")]
     Json,
     #[error("it has no time field; name one with --time-field")]
@@ -64,6 +66,10 @@ impl Parser {
     }
 
     pub fn parse(&mut self, line: &[u8], request: &mut Request) -> Result<(), Unreadable> {
+        // Otherwise all that follows one would pass for fields added at the end.
+        if memchr::memchr(b'\r', line).is_some() {
+            return Err(Unreadable::CarriageReturn);
+        }
         request.values.clear();
         if line.starts_with(b"{") {
             request.time = self.json.read(line, &mut self.times)?;

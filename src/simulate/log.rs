@@ -30,11 +30,17 @@ impl Log {
     /// False at the end. Of a line that is too long, only enough is kept to tell.
     fn read_line(&mut self, line: &mut Vec<u8>) -> io::Result<bool> {
         line.clear();
+        self.lines += 1;
+        // Nearly every line is whole in the buffer, and this search is several times faster than `read_until`'s.
+        if let Some(end) = memchr::memchr(b'\n', self.input.buffer()) {
+            line.extend_from_slice(&self.input.buffer()[..=end]);
+            self.input.consume(end + 1);
+            return Ok(true);
+        }
         let length = (&mut self.input).take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', line)?;
         if length > MAX_LINE_BYTES && !line.ends_with(b"\n") {
             self.input.skip_until(b'\n')?;
         }
-        self.lines += 1;
         Ok(length > 0)
     }
 }

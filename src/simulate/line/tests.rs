@@ -79,6 +79,7 @@ fn an_unreadable_line_says_why() {
     for (line, expected) in [
         (&b"[2027-01-15 08:00:00.000][1][info][main] starting"[..], Unreadable::Format),
         (&ENVOY[..ENVOY.len() - 1], Unreadable::Format),
+        (&[ENVOY, ENVOY].join(&b'\r'), Unreadable::CarriageReturn),
         (&COMBINED[..80], Unreadable::Format),
         (&JSON[..JSON.len() - 1], Unreadable::Json),
         (&b"{\"a\":".repeat(10_000), Unreadable::Json),

@@ -81,8 +81,8 @@ pub fn split<'line>(line: &'line [u8], values: &mut Values<'line>) -> Option<(Fo
 /// Envoy escapes nothing, so a quote in a value is told from a closing one by what follows it.
 fn split_proxy<'line>(mut rest: Rest<'line>, values: &mut Values<'line>) -> Option<(Format, &'line [u8])> {
     let time = rest.until(b"] \"")?;
-    values.extend_from_slice(&split_request(rest.until(b"\" ")?));
-    values.extend_from_slice(&[rest.word().filter(|code| is_number(code))?, rest.word()?]);
+    values.extend(split_request(rest.until(b"\" ")?));
+    values.extend([rest.word().filter(|code| is_number(code))?, rest.word()?]);
     let format = if rest.0.first()?.is_ascii_digit() { Format::Envoy } else { Format::Istio };
     if format == Format::Istio {
         rest.until(b" \"")?;
@@ -94,22 +94,14 @@ fn split_proxy<'line>(mut rest: Rest<'line>, values: &mut Values<'line>) -> Opti
     values.push(rest.until(b" \"")?);
     let forwarded_for = rest.until(BETWEEN_QUOTED)?;
     let user_agent = rest.until_where(BETWEEN_QUOTED, starts_with_uuid).or_else(|| rest.until(BETWEEN_QUOTED))?;
-    values.extend_from_slice(&[forwarded_for, user_agent, rest.until(BETWEEN_QUOTED)?, rest.until(BETWEEN_QUOTED)?]);
+    values.extend([forwarded_for, user_agent, rest.until(BETWEEN_QUOTED)?, rest.until(BETWEEN_QUOTED)?]);
     values.push(rest.until(b"\"")?);
     if format == Format::Envoy {
         values.push(last_ip(forwarded_for));
     } else {
         rest.until(b" ")?;
         let [cluster, upstream_local, local, remote] = [rest.word()?, rest.word()?, rest.word()?, rest.word()?];
-        values.extend_from_slice(&[
-            last_ip(remote),
-            cluster,
-            upstream_local,
-            local,
-            remote,
-            rest.word()?,
-            rest.word()?,
-        ]);
+        values.extend([last_ip(remote), cluster, upstream_local, local, remote, rest.word()?, rest.word()?]);
     }
     Some((format, time))
 }
@@ -122,13 +114,13 @@ fn split_web<'line>(mut rest: Rest<'line>, values: &mut Values<'line>) -> Option
     }
     let user = rest.until(b" [").filter(|_| !identity.contains(&b'"'))?;
     let time = rest.until(b"] ")?;
-    values.extend_from_slice(&[address, user]);
-    values.extend_from_slice(&split_request(rest.escaped_string()?));
-    values.extend_from_slice(&[rest.word().filter(|code| is_number(code))?, rest.word()?]);
+    values.extend([address, user]);
+    values.extend(split_request(rest.escaped_string()?));
+    values.extend([rest.word().filter(|code| is_number(code))?, rest.word()?]);
     if !rest.0.starts_with(b"\"") {
         return Some((Format::Common, time));
     }
-    values.extend_from_slice(&[rest.escaped_string()?, rest.escaped_string()?]);
+    values.extend([rest.escaped_string()?, rest.escaped_string()?]);
     values.extend(rest.escaped_string());
     Some((Format::Combined, time))
 }

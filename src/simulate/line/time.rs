@@ -6,21 +6,30 @@ use jiff::{Timestamp, civil::DateTime, fmt::strtime, tz::Offset};
 const END: u64 = 4_102_444_800_000_000;
 /// A Unix time in seconds has this many digits, and one in a finer unit has three, six or nine more.
 const SECONDS_DIGITS: usize = 10;
+/// Where the fraction of a second begins in RFC 3339.
+const FRACTION_AT: usize = "2027-01-15T08:00:00".len();
 
-/// Remembers the last time read, which in a busy log is often the next one too.
+/// Remembers the last second read, which in a busy log is nearly always the next one too.
 #[derive(Default)]
 pub struct TimeReader {
-    text: Vec<u8>,
+    /// Its text, without the fraction.
+    second: Vec<u8>,
     micros: Option<u64>,
 }
 
 impl TimeReader {
     pub fn read(&mut self, text: &[u8]) -> Option<u64> {
-        if text != self.text {
-            text.clone_into(&mut self.text);
-            self.micros = parse(text).filter(|&micros| micros < END);
+        let (before, (fraction, after)) = match text.split_at_checked(FRACTION_AT) {
+            Some((before @ [.., b':', _, _], [b'.', rest @ ..])) => {
+                (before, rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count()))
+            }
+            _ => (text, Default::default()),
+        };
+        if self.second.strip_prefix(before) != Some(after) {
+            self.second = [before, after].concat();
+            self.micros = parse(&self.second).filter(|&micros| micros < END);
         }
-        self.micros
+        Some(self.micros? + leading_digits(fraction.iter().copied(), 6))
     }
 }
 
@@ -42,8 +51,11 @@ fn unix(text: &str) -> Option<u64> {
     let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
     let digits = whole.bytes().chain(fraction.bytes());
     let is_time = matches!(whole.len().checked_sub(SECONDS_DIGITS), Some(0 | 3 | 6 | 9));
-    (is_time && digits.clone().all(|digit| digit.is_ascii_digit())).then(|| {
-        let padded = digits.chain(std::iter::repeat(b'0')).take(SECONDS_DIGITS + 6);
-        padded.fold(0, |micros, digit| micros * 10 + u64::from(digit - b'0'))
-    })
+    (is_time && digits.clone().all(|digit| digit.is_ascii_digit())).then(|| leading_digits(digits, SECONDS_DIGITS + 6))
+}
+
+/// The number that the first `count` digits make, with zeros for any that are missing.
+fn leading_digits(digits: impl Iterator<Item = u8>, count: usize) -> u64 {
+    let padded = digits.chain(std::iter::repeat(b'0')).take(count);
+    padded.fold(0, |number, digit| number * 10 + u64::from(digit - b'0'))
 }
