@@ -36,8 +36,9 @@ impl TopClients {
         // Not the bucket's key, which under `share_threshold` is the same for many clients.
         let mut client = KeyBuilder::new(denial.rule.as_bytes());
         denial.descriptor.entries.iter().for_each(|entry| client.entry(&entry.key, &entry.value));
-        let example = (Excerpt::new(b"", denial.descriptor), denial.rule.to_owned(), denial.shadow);
-        self.ranking.add(client.key(""), example, 1, ALWAYS);
+        if let Some(row) = self.ranking.count(client.key(""), 1, ALWAYS).filter(|row| row.examples.is_empty()) {
+            row.examples.push((Excerpt::new(b"", denial.descriptor), denial.rule.to_owned(), denial.shadow));
+        }
     }
 
     pub fn hardest_hit(&mut self) -> Vec<Client> {

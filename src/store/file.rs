@@ -18,6 +18,8 @@ use crate::limit::MICROS_PER_SECOND;
 
 /// As many as Linux follows.
 const MAX_LINKS: usize = 40;
+/// A few megabytes of buckets, which is dozens for each shard.
+const LOADED_AT_ONCE: usize = 1 << 16;
 
 /// A state file that no other process can use until this is dropped.
 pub struct StateFile {
@@ -173,11 +175,16 @@ fn load(path: &Path, store: &MemoryStore) -> Result<Now, ReadError> {
     let mut file = File::open(path)?;
     let saved = format::read(&mut file, |_, _| {})?;
     file.rewind()?;
-    let now = store.now();
+    let (now, mut batch) = (store.now(), Vec::new());
     format::read(&mut file, |key, state| {
-        let state = carry_over(state, saved, now);
-        store.update(&[key], |states, _| states[0] = state);
-    })
+        batch.push((key, carry_over(state, saved, now)));
+        if batch.len() == LOADED_AT_ONCE {
+            store.set_all(&batch);
+            batch.clear();
+        }
+    })?;
+    store.set_all(&batch);
+    Ok(saved)
 }
 
 /// Moves a state from the steady clock of the process that saved it to this one's. Only UTC spans the two, so it

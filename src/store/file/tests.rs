@@ -33,7 +33,7 @@ fn monthly() -> Limit {
 fn store_at(now: Now) -> (MemoryStore, Arc<ManualClock>) {
     let clock = ManualClock::at(0);
     clock.set(now);
-    (MemoryStore::new(10_000, clock.clone()), clock)
+    (MemoryStore::new(100_000, clock.clone()), clock)
 }
 
 fn take(store: &MemoryStore, key: Key, limit: Limit, cost: u64) -> Outcome {
@@ -138,13 +138,14 @@ fn debt_and_the_memory_of_a_check_survive() {
 #[test]
 fn a_smaller_store_keeps_the_buckets_that_have_spent_most() {
     let before = spent_store(0);
-    for number in 0..9_000_u128 {
-        take(&before, Key(number.to_le_bytes()), monthly(), 1);
+    for number in 0..LOADED_AT_ONCE as u128 {
+        take(&before, Key(number.to_le_bytes()), monthly(), if number < 500 { 900 } else { 1 });
     }
-    let after = MemoryStore::new(100, ManualClock::at(START));
+    let after = MemoryStore::new(5_000, ManualClock::at(START));
     restart(&before, &after);
-    assert!(after.buckets() <= 100);
-    assert_eq!(after.buckets() as u64 + after.evictions(), 9_002);
+    assert!(after.buckets() <= 5_000);
+    assert_eq!(after.buckets() as u64 + after.evictions(), LOADED_AT_ONCE as u64 + 2);
+    assert!((0..500_u128).all(|number| take(&after, Key(number.to_le_bytes()), monthly(), 0).balance == 100));
     assert_eq!(balances(&after), [0, 300]);
 }
 
