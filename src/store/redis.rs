@@ -32,7 +32,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use smallvec::SmallVec;
 use tokio::runtime::{self, Handle};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
@@ -40,7 +39,7 @@ use tokio::time::Instant;
 pub use self::settings::{Address, Login, Password, Settings, Tls, Topology, UnreadableFile};
 pub use self::url::BadUrl;
 use self::{batch::Batch, health::Health, lane::Lane, local::Local, meters::Meters, names::Names};
-use self::{call::Call, call::Caller, call::Ruling, pool::Pool, router::Router};
+use self::{call::Answer, call::Call, call::Caller, pool::Pool, router::Router};
 use super::{Key, MemoryStore, Status, Unavailable};
 use crate::bucket::{Charge, Verdict};
 
@@ -129,8 +128,7 @@ impl RedisStore {
             return Ok(verdict);
         }
         let verdict = if keys.iter().all(|key| lanes.partition_of(key) == partition) {
-            let ruling = lanes.submit(partition, SmallVec::from_slice(keys), SmallVec::from_slice(charges), until);
-            ruling.await.ok().map(|ruling| ruling.verdict)
+            lanes.submit(keys.into(), charges.into(), until, Answer::Verdict).await.ok()
         } else {
             // A task of its own, so that tokens are given back even if the caller goes away.
             tokio::spawn(spanning::take(lanes, keys.into(), charges.into(), until)).await.ok().flatten()
@@ -178,17 +176,19 @@ impl Lanes {
         names::partition_of(key, self.inboxes.len())
     }
 
-    /// The ruling comes by `until`, unless Redis gives none and nothing stands in for it.
-    fn submit(
+    /// `keys` share a partition. The answer comes by `until`, unless Redis gives none and nothing stands in for it.
+    fn submit<T>(
         &self,
-        partition: usize,
-        keys: SmallVec<[Key; 3]>,
-        charges: SmallVec<[Charge; 3]>,
+        keys: Vec<Key>,
+        charges: Vec<Charge>,
         until: Instant,
-    ) -> oneshot::Receiver<Ruling> {
-        let (answer, ruling) = oneshot::channel();
-        self.send(partition, Call { keys, charges, expires: u32::MAX, caller: Caller::Waiting { until, answer } });
-        ruling
+        wanted: fn(oneshot::Sender<T>) -> Answer,
+    ) -> oneshot::Receiver<T> {
+        let (partition, (sender, receiver)) =
+            (keys.first().map_or(0, |key| self.partition_of(key)), oneshot::channel());
+        let caller = Caller::Waiting { until, answer: wanted(sender) };
+        self.send(partition, Call { keys, charges, expires: u32::MAX, caller });
+        receiver
     }
 
     fn send(&self, partition: usize, call: Call) {

@@ -99,7 +99,7 @@ impl Batch {
         &mut self,
         mut states: Vec<State>,
         moment: Moment,
-        mut rule: impl FnMut(&mut Call, Ruling) -> bool,
+        mut rule: impl FnMut(&mut Call, &mut Ruling) -> bool,
         mut learn: impl FnMut(Key, State),
     ) {
         let mut worth_learning = vec![None; states.len()];
@@ -109,10 +109,10 @@ impl Batch {
             if moment.now.utc / MICROS_PER_SECOND >= call.expires.into() {
                 continue;
             }
-            let ruling = Ruling::new(&call.charges, positions.iter().map(|&at| states[at]).collect(), moment);
+            let mut ruling = Ruling::new(&call.charges, positions.iter().map(|&at| states[at]).collect(), moment);
             let changed = positions.iter().zip(&call.charges).zip(&ruling.after);
             changed.filter(|((_, charge), _)| charge.changes_state()).for_each(|((&at, _), after)| states[at] = *after);
-            let trusted = rule(call, ruling);
+            let trusted = rule(call, &mut ruling);
             for (&at, _) in positions.iter().zip(&call.charges).filter(|(_, charge)| charge.changes_state()) {
                 *worth_learning[at].get_or_insert(true) &= trusted;
             }

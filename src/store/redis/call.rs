@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
@@ -20,8 +20,8 @@ const TIMER_TICK: Duration = Duration::from_millis(1);
 
 /// Charges whose buckets are all in one partition.
 pub struct Call {
-    pub keys: SmallVec<[Key; 3]>,
-    pub charges: SmallVec<[Charge; 3]>,
+    pub keys: Vec<Key>,
+    pub charges: Vec<Charge>,
     /// The second, in UTC, from which it must have no effect.
     pub expires: u32,
     pub caller: Caller,
@@ -29,16 +29,32 @@ pub struct Call {
 
 pub enum Caller {
     /// Dropping the sender tells the caller that the store is unavailable.
-    Waiting { until: Instant, answer: oneshot::Sender<Ruling> },
+    Waiting { until: Instant, answer: Answer },
     /// It was answered without Redis, so whatever Redis makes of it must be undone.
     AnsweredLocally,
     /// The store's own errand.
     Nobody,
 }
 
+/// Most callers need only the verdict, which is far less to copy.
+pub enum Answer {
+    Verdict(oneshot::Sender<Verdict>),
+    Ruling(oneshot::Sender<Ruling>),
+}
+
+impl Answer {
+    /// A caller that has gone away is charged all the same, as it would be in memory.
+    pub fn give(self, ruling: &mut Ruling) {
+        match self {
+            Self::Verdict(caller) => _ = caller.send(std::mem::take(&mut ruling.verdict)),
+            Self::Ruling(caller) => _ = caller.send(ruling.clone()),
+        }
+    }
+}
+
 impl Call {
     pub fn errand(key: Key, charge: Charge, expires: u32) -> Self {
-        Self { keys: smallvec![key], charges: smallvec![charge], expires, caller: Caller::Nobody }
+        Self { keys: vec![key], charges: vec![charge], expires, caller: Caller::Nobody }
     }
 
     /// Changes nothing itself, but shows whether Redis answers, and takes along what is owed.
@@ -54,6 +70,7 @@ pub fn give_up_time(timeout: Option<Duration>) -> Instant {
 }
 
 /// A verdict, with what it takes to revise it.
+#[derive(Clone)]
 pub struct Ruling {
     pub verdict: Verdict,
     pub before: SmallVec<[State; 3]>,
@@ -63,7 +80,7 @@ pub struct Ruling {
 
 impl Ruling {
     pub fn new(charges: &[Charge], before: SmallVec<[State; 3]>, moment: Moment) -> Self {
-        let mut after = SmallVec::from_slice(&before);
+        let mut after = before.clone();
         Self { verdict: bucket::settle(charges, &mut after, moment.now), before, after, moment }
     }
 }

@@ -193,17 +193,18 @@ impl Lane {
         let age = reply.answered_at.saturating_sub(reply.ran_at);
         let local_steady = shared.local.mirror.now().steady.saturating_sub(age);
         let moment = Moment { now: Now::at(reply.ran_at), local_steady };
-        let rule = |call: &mut Call, ruling: Ruling| {
+        // In an outage the mirror is ahead of Redis.
+        let is_news = !shared.health.is_down(self.partition);
+        let rule = |call: &mut Call, ruling: &mut Ruling| {
             match std::mem::replace(&mut call.caller, Caller::Nobody) {
-                // A caller that has gone away is charged all the same, as it would be in memory.
-                Caller::Waiting { answer, .. } => _ = answer.send(ruling),
+                Caller::Waiting { answer, .. } => answer.give(ruling),
                 Caller::AnsweredLocally => {
-                    shared.local.undo(call, &ruling);
+                    shared.local.undo(call, ruling);
                     return false;
                 }
                 Caller::Nobody => {}
             }
-            true
+            is_news
         };
         flight.batch.replay(reply.states, moment, rule, |key, state| shared.local.learn(key, state, moment));
         (flight.sent, flight.repays, flight.failures, self.late_calls) = (None, false, 0, 0);
@@ -247,8 +248,8 @@ impl Lane {
 
 fn answer_locally(shared: &Shared, call: &mut Call) {
     if let Caller::Waiting { answer, .. } = std::mem::replace(&mut call.caller, Caller::AnsweredLocally)
-        && let Some(ruling) = shared.local.stand_in(&call.keys, &call.charges)
+        && let Some(mut ruling) = shared.local.stand_in(&call.keys, &call.charges)
     {
-        _ = answer.send(ruling);
+        answer.give(&mut ruling);
     }
 }

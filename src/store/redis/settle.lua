@@ -23,7 +23,8 @@ local time = call('TIME')
 local second, micros = time[1] + 0, time[2] + 0
 local now = second * 1e6 + micros
 
----@type (string|false)[]
+---A missing key's is `false`, until it is filled in below.
+---@type string[]
 local stored = call('MGET', unpack(keys, 1, min(#keys, 1000)))
 for key = 1001, #keys do -- `unpack` has a limit, which only a huge call reaches.
   stored[key] = call('MGET', keys[key])[1]
@@ -117,17 +118,6 @@ while at <= #ARGV[2] do
   }, next_at
 end
 
----@class State
----@field balance number
----@field capacity number
----@field fraction number
----@field updated number
----@field full_at number
----@field checked_for number
-
----The buckets that this batch changes.
----@type table<integer, State>
-local states = {}
 local never_seen = ('\0'):rep(STATE_SIZE)
 for key = 1, buckets do
   local value = stored[key]
@@ -135,6 +125,19 @@ for key = 1, buckets do
     stored[key] = never_seen
   end
 end
+local reply = pack('<d', now) .. table.concat(stored, '', 1, buckets)
+
+---One charge of the call in hand, and its bucket as of now. Calls reuse these, since tables are slow to make.
+---@class Claim
+---@field key integer
+---@field charge Charge
+---@field balance number
+---@field fraction number
+---@field checked_for number
+
+---For how many seconds each changed bucket matters, and the most of those.
+---@type table<integer, number>, number
+local lifetimes, longest_lifetime = {}, 0
 
 ---A token has `period` parts, of which `tokens` arrive each microsecond.
 ---@type fun(fraction: number, period: number): number
@@ -143,42 +146,31 @@ local function parts_earned(fraction, period)
   return parts < period and parts - parts % 1 or period - 1
 end
 
----Microseconds until a bucket that holds fewer holds `tokens`.
----@type fun(state: State, charge: Charge, tokens: number): number
-local function wait_for(state, charge, tokens)
+---Microseconds until a bucket holds `tokens`, which is more than its `balance`.
+---@type fun(charge: Charge, balance: number, fraction: number, tokens: number): number
+local function wait_for(charge, balance, fraction, tokens)
   local period = charge.period
-  local unearned = period - parts_earned(state.fraction, period)
-  local wait, rest = divide(tokens - 1 - state.balance, period, unearned, charge.tokens)
+  local wait, rest = divide(tokens - 1 - balance, period, period - parts_earned(fraction, period), charge.tokens)
   return rest > 0 and wait + 1 or wait
 end
 
 ---Recounts a bucket as of now, and says whether it has room.
----@type fun(key: integer, charge: Charge): boolean
-local function weigh(key, charge)
-  local capacity, state = charge.capacity, states[key]
+---@type fun(claim: Claim, key: integer, charge: Charge): boolean
+local function weigh(claim, key, charge)
+  claim.key, claim.charge = key, charge
+  local capacity, needs, patience = charge.capacity, charge.needs, charge.max_delay
   if charge.inert then
-    return charge.needs < -MAX_COUNT
-  elseif not state then
-    local balance, counted_against, fraction, updated, full_at, checked_for = unpack_from(STATE, stored[key])
-    if checked_for > 0 then
-      checked_for = max(checked_for - max(second - floor(updated / 1e6), 0), 0)
-    end
-    state = {
-      balance = balance, capacity = counted_against, fraction = fraction,
-      updated = updated, full_at = full_at, checked_for = checked_for,
-    }
-    states[key] = state
+    return needs < -MAX_COUNT
   end
-
-  local balance, fraction = state.balance, state.fraction
-  if second >= state.full_at then
+  local balance, counted_against, fraction, updated, full_at, checked_for = unpack_from(STATE, stored[key])
+  if second >= full_at then
     balance, fraction = capacity, 0
   else
-    if capacity ~= state.capacity then
-      balance = max(balance + (capacity - state.capacity), charge.forgives and min(balance, 0) or -MAX_COUNT)
+    if capacity ~= counted_against then
+      balance = max(balance + (capacity - counted_against), charge.forgives and min(balance, 0) or -MAX_COUNT)
     end
     if not charge.boundary then
-      local period, elapsed = charge.period, now > state.updated and now - state.updated or 0
+      local period, elapsed = charge.period, now > updated and now - updated or 0
       local earned, parts = divide(elapsed, charge.tokens, parts_earned(fraction, period), period)
       balance, fraction = balance + earned, parts / period
       if balance >= capacity then
@@ -186,54 +178,57 @@ local function weigh(key, charge)
       end
     end
   end
-  state.balance, state.capacity, state.fraction, state.updated = balance, capacity, fraction, now
   if charge.marks then
-    state.checked_for = CHECK_MEMORY_SECONDS
+    checked_for = CHECK_MEMORY_SECONDS
+  elseif checked_for > 0 then
+    checked_for = max(checked_for - max(second - floor(updated / 1e6), 0), 0)
   end
-
-  local needs, patience = charge.needs, charge.max_delay
-  return balance >= needs or (patience > 0 and needs <= capacity and wait_for(state, charge, needs) <= patience)
+  claim.balance, claim.fraction, claim.checked_for = balance, fraction, checked_for
+  return balance >= needs
+    or (patience > 0 and needs <= capacity and wait_for(charge, balance, fraction, needs) <= patience)
 end
 
 ---Takes what is due from a bucket, and notes when it will be full.
----@type fun(state: State, charge: Charge, granted: boolean)
-local function apply(state, charge, granted)
-  local balance, taken, lowest, capacity = state.balance, 0, -MAX_COUNT, charge.capacity
+---@type fun(claim: Claim, charge: Charge, granted: boolean)
+local function apply(claim, charge, granted)
+  local key, balance, fraction, checked_for = claim.key, claim.balance, claim.fraction, claim.checked_for
+  local taken, lowest, capacity, full_at = 0, -MAX_COUNT, charge.capacity, charge.boundary
   if granted then
     taken = charge.cost
-  elseif charge.overdraft == ALWAYS or (charge.overdraft == IF_CHECKED and state.checked_for > 0) then
+  elseif charge.overdraft == ALWAYS or (charge.overdraft == IF_CHECKED and checked_for > 0) then
     taken, lowest = charge.reported, min(-charge.max_debt, balance)
   end
   balance = balance - (taken - charge.refund)
+  balance = balance > lowest and balance or lowest
   if balance >= capacity then
-    state.balance, state.fraction, state.full_at = capacity, 0, 0
-    return
-  end
-  state.balance = balance > lowest and balance or lowest
-  local full_at = charge.boundary
-  if not full_at then
-    local rounded_up = micros + wait_for(state, charge, capacity) + 999999
+    balance, fraction, full_at = capacity, 0, 0
+  elseif not full_at then
+    local rounded_up = micros + wait_for(charge, balance, fraction, capacity) + 999999
     full_at = second + (rounded_up - rounded_up % 1e6) / 1e6
+    full_at = full_at < LAST_SECOND and full_at or LAST_SECOND
   end
-  state.full_at = full_at < LAST_SECOND and full_at or LAST_SECOND
+  stored[key] = pack(STATE, balance, capacity, fraction, now, full_at, checked_for)
+
+  local lifetime = full_at - second > checked_for and full_at - second or checked_for
+  lifetime = lifetime > 1 and lifetime or 1
+  lifetimes[key], longest_lifetime = lifetime, lifetime > longest_lifetime and lifetime or longest_lifetime
 end
 
----The call in hand: its buckets and their charges.
----@type integer[], Charge[]
-local call_keys, call_charges = {}, {}
+---@type Claim[]
+local claims = {}
 local steps = ARGV[3]
 at = 1
 while at <= #steps do
-  local size, passed, has_alternatives = 0, true, false
+  local size, passed = 0, true
   ---@type table<number, boolean>?
   local short_groups
   repeat
     local key, which, is_last, next_at = unpack_from(STEP, steps, at)
     local charge = charges[which]
     size, at = size + 1, next_at
-    call_keys[size], call_charges[size] = key, charge
-    has_alternatives = has_alternatives or charge.role == ALTERNATIVE
-    if not weigh(key, charge) then
+    local claim = claims[size] or { key = key, charge = charge, balance = 0, fraction = 0, checked_for = 0 }
+    claims[size] = claim
+    if not weigh(claim, key, charge) then
       if charge.role == REQUIRED then
         passed = false
       else
@@ -243,53 +238,39 @@ while at <= #steps do
     end
   until is_last == 1
 
-  if passed and has_alternatives and short_groups then
-    passed = false
+  if passed and short_groups then
+    local has_alternatives, one_has_room = false, false
     for index = 1, size do
-      local charge = call_charges[index]
-      passed = passed or (charge.role == ALTERNATIVE and not short_groups[charge.group])
+      local charge = claims[index].charge
+      if charge.role == ALTERNATIVE then
+        has_alternatives, one_has_room = true, one_has_room or not short_groups[charge.group]
+      end
     end
+    passed = one_has_room or not has_alternatives
   end
   for index = 1, size do
-    local charge = call_charges[index]
+    local claim = claims[index]
+    local charge = claim.charge
     if not charge.inert then
-      apply(states[call_keys[index]], charge, passed and not (short_groups and short_groups[charge.group]))
+      apply(claim, charge, passed and not (short_groups and short_groups[charge.group]))
     end
   end
 end
 
-local reply = pack('<d', now) .. table.concat(stored, '', 1, buckets)
-if next(states) == nil then
-  return { now, reply }
+if longest_lifetime > 0 then
+  -- The receipt goes first: if Redis refuses writes, it does so before any is made. It lasts while its buckets do.
+  local seconds = min(max(longest_lifetime, receipt_expires - second), DAY)
+  call('SETEX', keys[buckets + 1], seconds, pack(RECEIPT, number, second + seconds) .. reply)
 end
-
----How many seconds a state matters for.
----@type fun(state: State): number
-local function lifetime(state)
-  local seconds, checked_for = state.full_at - second, state.checked_for
-  seconds = seconds > checked_for and seconds or checked_for
-  return seconds > 1 and seconds or 1
-end
-
--- The receipt goes first: if Redis refuses writes, it does so before any is made. It lasts while its buckets do.
-local receipt_seconds = 0
-for _, state in pairs(states) do
-  local seconds = lifetime(state)
-  if seconds > receipt_seconds then
-    receipt_seconds = seconds
-  end
-end
-receipt_seconds = min(max(receipt_seconds, receipt_expires - second), DAY)
-call('SETEX', keys[buckets + 1], receipt_seconds, pack(RECEIPT, number, second + receipt_seconds) .. reply)
-
 ---Formatting a number costs more than looking it up.
 ---@type table<number, string>
 local as_text = {}
-for key, state in pairs(states) do
-  local seconds = lifetime(state)
-  local text = as_text[seconds] or ('%d'):format(seconds)
-  as_text[seconds] = text
-  call('SETEX', keys[key], text, pack(STATE, state.balance, state.capacity, state.fraction, now, state.full_at,
-    state.checked_for))
+for key = 1, buckets do
+  local lifetime = lifetimes[key]
+  if lifetime then
+    local text = as_text[lifetime] or ('%d'):format(lifetime)
+    as_text[lifetime] = text
+    call('SETEX', keys[key], text, stored[key])
+  end
 end
 return { now, reply }

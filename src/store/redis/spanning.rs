@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::Lanes;
-use super::call::{Call, Ruling, charged, reading};
+use super::call::{Answer, Call, Ruling, charged, reading};
 use crate::bucket::{self, Charge, Role, State, Verdict};
 use crate::clock::Now;
 use crate::limit::{Limit, Unit};
@@ -19,11 +19,11 @@ use crate::store::Key;
 pub async fn take(lanes: Arc<Lanes>, keys: Vec<Key>, charges: Vec<Charge>, until: Instant) -> Option<Verdict> {
     let mut parts = BTreeMap::<usize, Vec<usize>>::new();
     keys.iter().enumerate().for_each(|(index, key)| parts.entry(lanes.partition_of(key)).or_default().push(index));
-    let submit = |(&partition, members): (&usize, &Vec<usize>)| {
-        let keys = members.iter().map(|&index| keys[index]).collect();
-        lanes.submit(partition, keys, members.iter().map(|&index| as_part(charges[index])).collect(), until)
+    let submit = |members: &Vec<usize>| {
+        let (keys, charges) = members.iter().map(|&index| (keys[index], as_part(charges[index]))).unzip();
+        lanes.submit(keys, charges, until, Answer::Ruling)
     };
-    let pending: Vec<_> = parts.iter().map(submit).collect();
+    let pending: Vec<_> = parts.values().map(submit).collect();
     let mut rulings = Vec::with_capacity(pending.len());
     for ruling in pending {
         rulings.push(ruling.await.ok());

@@ -116,9 +116,8 @@ fn replay(url: &str, most_at_once: usize, check: impl AsyncFn(&RedisStore, &Memo
 }
 
 /// Goes straight to Redis, past the refusal of floods.
-async fn rule(store: &RedisStore, keys: &[Key], charges: &[Charge]) -> Ruling {
-    let lanes = store.lanes();
-    lanes.submit(lanes.partition_of(&keys[0]), keys.into(), charges.into(), call::give_up_time(None)).await.unwrap()
+async fn rule(store: &RedisStore, keys: &[Key], charges: &[Charge]) -> call::Ruling {
+    store.lanes().submit(keys.into(), charges.into(), call::give_up_time(None), Answer::Ruling).await.unwrap()
 }
 
 #[test]
