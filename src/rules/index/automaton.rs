@@ -75,7 +75,8 @@ pub struct Automata(HashMap<String, Arc<Automaton>>);
 
 impl Automata {
     pub fn get(&mut self, regex: &Hir) -> Result<Arc<Automaton>, BadRegex> {
-        let text = regex.to_string();
+        // `Display` would not do: it writes `(?:a+)?` as it does `a+?`.
+        let text = format!("{regex:?}");
         if let Some(built) = self.0.get(&text) {
             return Ok(built.clone());
         }

@@ -162,3 +162,9 @@ fn a_regex_too_intricate_for_a_table_still_matches_long_values() {
     assert_eq!(find(&b"ba".repeat(30_000)), Some(0));
     assert_eq!(find(&[&b"a".repeat(60_000)[..], b"c"].concat()), Some(1));
 }
+
+#[test]
+fn regexes_that_print_alike_keep_their_own_meaning() {
+    let find = indexed("regex", &[r"/a/\d+?", r"/b/(?:\d+)?", "/c/x{2}?", "/d/(?:x{2})?"].map(Into::into));
+    assert_eq!([b"/a/", b"/b/", b"/c/", b"/d/"].map(|value| find(value)), [None, Some(1), None, Some(3)]);
+}
