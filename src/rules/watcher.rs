@@ -2,7 +2,7 @@
 
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use foldhash::HashMap;
 
@@ -41,11 +41,13 @@ pub struct Watcher {
     polled: Option<Snapshot>,
     /// The contents last read under each stamp, and on how many polls.
     known: HashMap<Stamp, (blake3::Hash, u32)>,
+    /// What each pipe held, since a pipe can be read only once.
+    piped: HashMap<PathBuf, Result<Vec<u8>, Unreadable>>,
 }
 
 impl Watcher {
     pub fn new(files: RuleFiles) -> Self {
-        Self { files, loaded: None, polled: None, known: HashMap::default() }
+        Self { files, loaded: None, polled: None, known: HashMap::default(), piped: HashMap::default() }
     }
 
     /// Reads and compiles the files now.
@@ -71,10 +73,18 @@ impl Watcher {
         Some(compiler.finish())
     }
 
-    fn read(&self) -> (Snapshot, Compiler) {
+    fn contents(&mut self, path: &Path, file: &Metadata) -> Result<Vec<u8>, Unreadable> {
+        if file.is_file() {
+            return files::read(path);
+        }
+        self.piped.entry(path.into()).or_insert_with(|| files::read(path)).clone()
+    }
+
+    fn read(&mut self) -> (Snapshot, Compiler) {
         // Compiling comes after all the reading, so that files swapped together are read together.
-        let read = |(path, found): (PathBuf, Result<_, _>)| (found.and_then(|_| files::read(&path)), path);
-        let contents: Vec<_> = self.files.list().into_iter().map(read).collect();
+        let listed = self.files.list().into_iter();
+        let contents: Vec<_> =
+            listed.map(|(path, found)| (found.and_then(|file| self.contents(&path, &file)), path)).collect();
         let mut compiler = Compiler::new(self.files.unit_limits);
         let snapshot = contents.into_iter().map(|(bytes, path)| {
             match &bytes {
@@ -91,15 +101,12 @@ impl Watcher {
         let known = std::mem::take(&mut self.known);
         let snapshot = self.files.list().into_iter().map(|(path, found)| {
             let contents = found.and_then(|file| {
-                // A pipe can be read only once.
-                if !file.is_file() {
-                    let loaded = self.loaded.iter().flatten().find(|(loaded, _)| *loaded == path);
-                    return loaded.map_or(Err(Unreadable::Missing), |(_, contents)| contents.clone());
-                }
                 let stamp = Stamp::from(&file);
                 let (hash, polls) = match known.get(&stamp) {
                     Some(&(hash, POLLS_TO_SETTLE)) => (hash, POLLS_TO_SETTLE),
-                    unsettled => (blake3::hash(&files::read(&path)?), unsettled.map_or(1, |(_, polls)| polls + 1)),
+                    unsettled => {
+                        (blake3::hash(&self.contents(&path, &file)?), unsettled.map_or(1, |(_, polls)| polls + 1))
+                    }
                 };
                 self.known.insert(stamp, (hash, polls));
                 Ok(hash)

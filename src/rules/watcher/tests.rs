@@ -1,6 +1,8 @@
 //! Which files count, and which changes are noticed.
 
 use std::fs;
+use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
@@ -128,4 +130,19 @@ fn a_config_map_swap_is_noticed_after_a_long_idle_time() {
     symlink("..second", folder.join("..data_tmp")).unwrap();
     fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
     assert_eq!(domains(next_load(&mut watcher)), "two");
+}
+
+#[test]
+fn a_pipe_keeps_its_rules_while_other_paths_reload() {
+    let root = tempdir().unwrap();
+    write(root.path(), "a.yaml", "one");
+    let (pipe, mut writer) = std::io::pipe().unwrap();
+    writer.write_all(b"domain: piped").unwrap();
+    drop(writer);
+    let mut watcher = watch(&[format!("/dev/fd/{}", pipe.as_raw_fd()).as_ref(), root.path()], false);
+    assert_eq!(domains(watcher.load()), "piped one");
+
+    write(root.path(), "a.yaml", "two");
+    assert_eq!(domains(next_load(&mut watcher)), "piped two");
+    assert_eq!(domains(watcher.load()), "piped two");
 }
