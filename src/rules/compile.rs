@@ -67,7 +67,11 @@ impl Compiler {
         }
         self.report.open(name);
         // A byte-order mark may name UTF-16 instead.
-        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
+        let (mut text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
+        // Files joined into one keep their byte-order marks.
+        if text.contains("\n\u{feff}") {
+            text = text.replace("\n\u{feff}", "\n").into();
+        }
         if is_garbled {
             let first = (1..).zip(text.lines()).find(|(_, line)| line.contains(char::REPLACEMENT_CHARACTER));
             self.report.error(first.map_or(0, |(number, _)| number), Mistake::Encoding);

@@ -11,6 +11,8 @@ pub enum BadQuantity {
     Negative,
     #[error("write a whole number in digits, such as 1000 or 1_000")]
     NotACount,
+    #[error("the point could mark decimals or thousands; leave out the point, or the zeros after the decimals")]
+    AmbiguousPoint,
     #[error("it must be whole; for a fraction write a `rate`, such as 0.5/s")]
     Fraction,
     #[error("the largest count is {MAX_COUNT}; for no limit write `unlimited: true`")]
@@ -136,6 +138,10 @@ pub fn rate(text: &str) -> Result<WrittenRate, BadQuantity> {
     let text = text.to_lowercase();
     let (tokens, period) = text.split_once('/').or_else(|| text.split_once(" per ")).unwrap_or((&text, "s"));
     let tokens = Decimal::parse(tokens, BadQuantity::NotARate)?;
+    // In much of the world 2.500 is thousands, and nobody needs its last zero for two and a half.
+    if tokens.scale == 1000 && tokens.digits >= 1000 && tokens.digits.is_multiple_of(10) {
+        return Err(BadQuantity::AmbiguousPoint);
+    }
     let count = tokens.rounded_up()?;
     let (period_micros, unit) = match period.trim() {
         "" => return Err(BadQuantity::NotARate),
@@ -160,6 +166,8 @@ mod tests {
             ("10", 10, SECOND, 10),
             ("10/s", 10, SECOND, 10),
             ("0.5/second", 1, 2 * SECOND, 1),
+            ("0.250/s", 1, 4 * SECOND, 1),
+            ("1.125/s", 9, 8 * SECOND, 2),
             ("2.1/S", 21, 10 * SECOND, 3),
             ("100/5m", 100, 300 * SECOND, 100),
             ("100 per 5 minutes", 100, 300 * SECOND, 100),
@@ -182,6 +190,8 @@ mod tests {
             ("", BadQuantity::NotARate),
             ("10/", BadQuantity::NotARate),
             ("1,000/s", BadQuantity::NotARate),
+            ("10.000/day", BadQuantity::AmbiguousPoint),
+            ("2.500/day", BadQuantity::AmbiguousPoint),
             ("-1/s", BadQuantity::Negative),
             ("10/60", BadQuantity::NotADuration),
             ("10/0s", BadQuantity::DurationOutOfRange),

@@ -29,7 +29,7 @@ enum Malformed {
     Tag(String),
     #[error("a key must be plain text; if this is a template, render it first")]
     ComplexKey,
-    #[error("{} is already set on line {}; remove one, or start a new rule with `- `", quoted(.0), .1)]
+    #[error("{} is already set on line {}; remove one, or start a new rule (`- `) or document (`---`)", quoted(.0), .1)]
     DuplicateKey(String, u32),
     #[error("`<<` merges mappings only; give it an alias of one, or a list of such aliases")]
     Merge,

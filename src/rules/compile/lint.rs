@@ -25,8 +25,15 @@ pub fn rule(spec: &RuleSpec, report: &mut Report) {
     if spec.node.has_blank("value") && spec.cidr.is_none() && spec.regex.is_none() {
         warn("value", "`value` is blank, so this rule matches every value; put one that starts with `#` in quotes");
     }
+    let regex = spec.regex.as_ref().map_or("", |regex| regex.text);
+    if regex.starts_with("/^") || (regex.ends_with("$/") && !regex.ends_with("\\$/")) {
+        warn("regex", "this rule can never match, since slashes around a regex are part of it; remove them");
+    }
     stray_ends(spec.node, "key", report);
     stray_ends(spec.node, "value", report);
+    if !regex.starts_with("(?x") {
+        stray_ends(spec.node, "regex", report);
+    }
 }
 
 /// Pasting from a document or a web page leaves marks around text, and they become part of it.
@@ -37,7 +44,7 @@ pub fn stray_ends(node: &Node, key: &str, report: &mut Report) {
         let text = quoted(text);
         report.warn(
             field.line,
-            format_args!("{text} matches only with the spaces or curly quotes at its ends; remove them"),
+            format_args!("{text} matches only with the spaces, line breaks or curly quotes at its ends; remove them"),
         );
     }
 }

@@ -271,3 +271,37 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn files_joined_with_their_byte_order_marks_load() {
+    let second = file(&["key: b"]);
+    for joint in ["---\n\u{feff}", "\u{feff}---\n"] {
+        assert_eq!(listing(format!("\u{feff}{}{joint}{second}", file(&["key: a"]))), ["a", "b"]);
+    }
+}
+
+#[test]
+fn damage_to_a_file_is_named() {
+    for (text, expected) in [
+        ("d\0o\0m\0a\0i\0n\0:\0 \0d\0", "f:1: …not UTF-8"),
+        ("domain: d\ndescriptors:\n<<<<<<< HEAD\n- key: a\n=======\n- key: b\n>>>>>>> b\n", "f:3: …merge conflict"),
+        ("domain: d\ndomain: e\n", "f:2: …`---`"),
+    ] {
+        assert_says(&compile(text).unwrap_err().errors, &[expected]);
+    }
+}
+
+#[test]
+fn a_regex_with_marks_around_it_is_warned_of() {
+    for (regex, expected) in [
+        ("|\n    a+", &["f:4: …line breaks"][..]),
+        ("/^a+$/", &["f:4: …slashes"]),
+        ("|\n    (?x) a+", &[]),
+        (r"/a+/\$/", &[]),
+    ] {
+        assert_says(
+            compile(format!("domain: d\ndescriptors:\n- key: k\n  regex: {regex}\n")).unwrap().warnings(),
+            expected,
+        );
+    }
+}

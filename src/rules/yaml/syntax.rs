@@ -18,6 +18,10 @@ pub enum Syntax {
     Fence,
     #[error("`//` starts no comment in YAML or JSON; write `#`, or remove the line")]
     SlashComment,
+    #[error("this line has a NUL byte, so the file is damaged or is not UTF-8; save it in that encoding")]
+    Nul,
+    #[error("this is the marker of a merge conflict; resolve it")]
+    Conflict,
     #[error("this is not valid YAML: {0}; check the indentation, and put values that hold punctuation in quotes")]
     Other(String),
 }
@@ -49,6 +53,8 @@ fn slip_in(line: &str) -> Option<Syntax> {
     let line = line.trim_start_matches([' ', '-']);
     let is_key = |word: &str| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_lowercase() || byte == b'_');
     match line.split_once(':') {
+        _ if line.contains('\0') => Some(Syntax::Nul),
+        _ if ["<<<<<<<", "=======", ">>>>>>>"].iter().any(|marker| line.starts_with(marker)) => Some(Syntax::Conflict),
         _ if line.starts_with("```") => Some(Syntax::Fence),
         _ if line.starts_with("//") => Some(Syntax::SlashComment),
         _ if line.contains('\u{a0}') => Some(Syntax::NonBreakingSpace),
