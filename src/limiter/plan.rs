@@ -48,8 +48,7 @@ impl<'rules> Plan<'rules> {
     /// Fills an empty plan in place, since a plan is too large to move cheaply.
     pub fn draw_up(&mut self, rules: &'rules RuleSet, call: &Call, policy: &Policy) {
         self.domain = rules.domain(&call.domain);
-        let find =
-            |descriptor: &Descriptor| self.domain?.find(&descriptor.entries).filter(|rule| !rule.limits.is_empty());
+        let find = |descriptor: &Descriptor| self.domain?.find(&descriptor.entries);
         let matched: SmallVec<[Option<&Rule>; 8]> = call.descriptors.iter().map(find).collect();
         let mut replaced = BTreeSet::new();
         replaced.extend(matched.iter().flatten().flat_map(|rule| &rule.replaces));
@@ -57,7 +56,7 @@ impl<'rules> Plan<'rules> {
         let mut a_quota_is_never_out = false;
         for ((position, descriptor), &rule) in (0..).zip(&call.descriptors).zip(&matched) {
             let limit_override = descriptor.limit_override.filter(|_| self.domain.is_some());
-            if rule.is_none() && limit_override.is_none() {
+            if rule.is_none_or(|rule| rule.limits.is_empty()) && limit_override.is_none() {
                 self.unmatched.push(position);
                 continue;
             }

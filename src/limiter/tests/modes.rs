@@ -16,6 +16,12 @@ fn a_shadow_limit_keeps_its_own_count_and_never_denies() {
 }
 
 #[test]
+fn an_override_keeps_the_shadow_mode_of_a_rule_with_no_limit() {
+    let bench = Bench::new("{key: a, shadow_mode: true}");
+    assert!(bench.decide(&[overriding("a=1", 0, Unit::Day)]).allowed);
+}
+
+#[test]
 fn a_shadow_server_counts_as_an_enforcing_one_would_and_allows_everything() {
     let rules = "{key: a, rate_limit: {rate: 2/day}}, {key: b, rate_limit: {rate: 5/day}}";
     let bench = Bench::with_policy(rules, Policy { shadow: true, ..Policy::default() });
