@@ -55,6 +55,18 @@ pub struct ClientTls {
     pub server_name: Option<String>,
 }
 
+impl ClientTls {
+    pub fn config(&self) -> Result<ClientConfig, Failure> {
+        let own_roots = self.ca.as_deref().map(tls::roots).transpose()?;
+        let builder = ClientConfig::builder_with_provider(tls::crypto()).with_safe_default_protocol_versions()?;
+        let builder = builder.with_root_certificates(own_roots.map_or_else(|| Arc::clone(&SYSTEM_ROOTS), Arc::new));
+        Ok(match &self.identity {
+            Some((certificate, key)) => builder.with_client_cert_resolver(tls::identity(certificate, key)?),
+            None => builder.with_no_client_auth(),
+        })
+    }
+}
+
 impl Remote {
     pub fn uses_tls(&self) -> bool {
         self.url.scheme_str() == Some("https")
@@ -67,16 +79,7 @@ impl Remote {
 
     /// `None` without TLS.
     pub fn tls_config(&self) -> Result<Option<ClientConfig>, Failure> {
-        if !self.uses_tls() {
-            return Ok(None);
-        }
-        let own_roots = self.tls.ca.as_deref().map(tls::roots).transpose()?;
-        let builder = ClientConfig::builder_with_provider(tls::crypto()).with_safe_default_protocol_versions()?;
-        let builder = builder.with_root_certificates(own_roots.map_or_else(|| Arc::clone(&SYSTEM_ROOTS), Arc::new));
-        Ok(Some(match &self.tls.identity {
-            Some((certificate, key)) => builder.with_client_cert_resolver(tls::identity(certificate, key)?),
-            None => builder.with_no_client_auth(),
-        }))
+        self.uses_tls().then(|| self.tls.config()).transpose()
     }
 
     /// A gRPC channel over one new connection.
