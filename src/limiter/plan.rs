@@ -1,6 +1,6 @@
 //! From a call and the rules to the charges that the store must settle.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use smallvec::SmallVec;
 
@@ -104,7 +104,26 @@ impl<'rules> Plan<'rules> {
                 charge.role = Role::Optional(group);
             }
         }
+        if call.descriptors.iter().filter(|descriptor| descriptor.limit_override.is_some()).count() > 1 {
+            self.count_shorter_overrides_apart();
+        }
         self.merge_charges_on_one_bucket();
+    }
+
+    /// Overrides of 10 a second and 1,000 a day on the same entries must both hold. The longest keeps the bucket.
+    fn count_shorter_overrides_apart(&mut self) {
+        let with_period = |claim: &Claim| Some((claim.charge?, claim.quota?.period.micros()));
+        let overrides =
+            self.claims.iter().filter_map(with_period).filter(|&(charge, _)| self.charges[charge].keep_spending);
+        let mut longest = BTreeMap::new();
+        for (charge, period) in overrides.clone() {
+            longest.entry(self.keys[charge]).and_modify(|other| *other = period.max(*other)).or_insert(period);
+        }
+        for (charge, period) in overrides {
+            if longest.get(&self.keys[charge]) != Some(&period) {
+                self.keys[charge] = self.keys[charge].for_period(period);
+            }
+        }
     }
 
     fn merge_charges_on_one_bucket(&mut self) {

@@ -5,6 +5,19 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Key(pub [u8; 16]);
 
+impl Key {
+    /// Another bucket on the same entries. Its input starts with another tag than any [`KeyBuilder`]'s.
+    pub fn for_period(self, micros: u64) -> Self {
+        Self::hashing(&[&b"o"[..], &self.0, &micros.to_le_bytes()].concat())
+    }
+
+    fn hashing(identity: &[u8]) -> Self {
+        let mut key = Self([0; 16]);
+        key.0.copy_from_slice(&blake3::hash(identity).as_bytes()[..16]);
+        key
+    }
+}
+
 impl std::hash::Hash for Key {
     fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
         hasher.write_u128(u128::from_le_bytes(self.0));
@@ -38,8 +51,7 @@ impl KeyBuilder {
         if !limit_identity.is_empty() {
             self.push(b'l', limit_identity.as_bytes());
         }
-        let mut key = Key([0; 16]);
-        key.0.copy_from_slice(&blake3::hash(&self.0).as_bytes()[..16]);
+        let key = Key::hashing(&self.0);
         self.0.truncate(length);
         key
     }

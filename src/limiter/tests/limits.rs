@@ -90,6 +90,16 @@ fn an_override_keeps_a_lone_buckets_kind_and_never_erases_spending() {
 }
 
 #[test]
+fn overrides_with_different_periods_in_one_call_both_hold() {
+    let bench = Bench::new("{key: a}");
+    let both = [overriding("a=1", 10, Unit::Second), overriding("a=1", 12, Unit::Day)];
+    assert_eq!(bench.drain(&both), 10);
+    bench.wait(1.0);
+    assert_eq!(bench.drain(&both), 2);
+    assert_eq!(bench.drain(&[overriding("a=1", 15, Unit::Day)]), 3);
+}
+
+#[test]
 fn a_reload_keeps_spending_through_reordering_and_edits() {
     let bench =
         Bench::new("{key: a, rate_limits: [{rate: 5/hour}, {rate: 50/day}]}, {key: b, rate_limit: {rate: 100/day}}");
