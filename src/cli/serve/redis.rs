@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use crate::server::ClientTls;
 use crate::store::redis::{BadUrl, Login, Password, Settings, Tls, Topology, UnreadableFile};
 
 // Secrets are plain strings here, because clap quotes any value that its own parsers refuse.
@@ -75,6 +76,8 @@ pub enum RedisFlagsError {
     #[error("on a Cluster, --redis-key-prefix cannot hold `{{`, which would put every bucket on one shard")]
     HashTagInPrefix,
     #[error(transparent)]
+    Tls(crate::cli::Error),
+    #[error(transparent)]
     File(#[from] UnreadableFile),
 }
 
@@ -95,7 +98,8 @@ impl RedisFlags {
             skip_hostname_check: self.redis_tls_skip_hostname_check,
         };
         if settings.tls.is_some() {
-            tls.read()?;
+            let files = ClientTls { ca: tls.ca.clone(), identity: tls.identity.clone(), server_name: None };
+            files.config().map_err(RedisFlagsError::Tls)?;
             settings.tls = Some(tls);
         } else if tls != Tls::default() {
             return Err(RedisFlagsError::TlsFlagsWithoutTls);
@@ -153,7 +157,8 @@ mod tests {
     fn flags_that_cannot_work_are_refused_at_the_start() {
         for (flags, expected) in [
             ("--redis redis://a --redis-tls-ca ca.pem", "starts with rediss"),
-            ("--redis rediss://a --redis-tls-ca /no/ca.pem", "cannot read /no/ca.pem"),
+            ("--redis rediss://a --redis-tls-ca /no/ca.pem", "cannot use /no/ca.pem"),
+            ("--redis rediss://a --redis-tls-ca Cargo.toml", "it holds no certificate"),
             ("--redis redis://a --redis-password-file /no/password", "cannot read /no/password"),
             ("--redis redis://a --redis-username ops", "needs a password"),
             ("--redis redis+cluster://a --redis-key-prefix {edge}", "one shard"),
