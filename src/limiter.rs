@@ -58,7 +58,7 @@ pub struct Policy {
     pub on_store_failure: OnStoreFailure,
     /// An allowed decision is near its limit once more than this share is spent.
     pub near_limit: f64,
-    /// Count rules that share a name apart.
+    /// Count rules that share a name apart, and weigh hits, as envoyproxy/ratelimit does.
     pub tally_by_path: bool,
 }
 
@@ -204,7 +204,11 @@ impl Limiter {
             let shown = claim.rule.map_or(&[][..], |rule| &rule.metric_entries);
             tally.with_counts(descriptor, shown, |counts| {
                 let Some(charge) = claim.charge else { return counts.count_allowed(false) };
-                let Outcome { had_room, taken, balance, .. } = verdict.outcomes[charge];
+                let outcome @ Outcome { had_room, taken, balance, .. } = verdict.outcomes[charge];
+                if self.policy.tally_by_path && !descriptor.refund {
+                    let capacity = plan.charges[charge].limit.capacity;
+                    counts.hits.count(claim.cost, outcome, capacity, self.policy.near_limit, claim.shadow);
+                }
                 // Descriptors on one bucket share a charge, so each counts its own part.
                 counts.count_spent(taken.min(claim.cost));
                 if had_room {

@@ -4,6 +4,7 @@
 //! rules are counted in [`Tallies`] and pass through a recorder of their own at each scrape, because a recorder never
 //! forgets a series.
 
+mod hits;
 pub mod reference;
 mod tally;
 

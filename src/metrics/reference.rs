@@ -7,6 +7,7 @@ use foldhash::HashSet;
 use metrics::{Label, counter};
 use regex::{Captures, Regex};
 
+use super::hits::{HitTotals, NAMES};
 use super::{CALL_ERRORS, DECISION_DURATION, OVERRIDE_LABEL, RELOADS, Tallies, Totals, label, render_once};
 use crate::call::{Descriptor, Escaped};
 use crate::rules::{Domain, Rule, RuleSet};
@@ -60,20 +61,12 @@ fn text(bytes: &[u8]) -> Cow<'_, str> {
 
 /// Rules that come to the same labels add up.
 fn report_totals(domain: &str, totals: Totals, rule: impl FnOnce() -> String) {
-    let over_limit = totals.denied + totals.shadow_denied;
-    if totals.allowed + over_limit == 0 {
+    if totals.hits == HitTotals::default() {
         return;
     }
     let labels = labels(&format!("{domain}.{}", rule()));
-    for (name, count) in [
-        ("ratelimit_service_rate_limit_total_hits", totals.allowed + over_limit),
-        ("ratelimit_service_rate_limit_within_limit", totals.allowed),
-        ("ratelimit_service_rate_limit_near_limit", totals.near_limit),
-        ("ratelimit_service_rate_limit_over_limit", over_limit),
-        ("ratelimit_service_rate_limit_shadow_mode", totals.shadow_denied),
-    ] {
-        counter!(description: "Decisions by a rule, under envoyproxy/ratelimit's name.", name, labels.clone())
-            .increment(count);
+    for (name, hits) in NAMES.into_iter().zip(totals.hits) {
+        counter!(description: "Hits on a rule, each weighing its hits_addend.", name, labels.clone()).increment(hits);
     }
 }
 

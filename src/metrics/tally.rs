@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use foldhash::{HashMap, HashSet};
 use parking_lot::RwLock;
 
+use super::hits::{HitTotals, Hits};
 use crate::call::{Descriptor, Entry};
 use crate::rules::{Domain, RuleLimit, RuleSet};
 
@@ -55,6 +56,7 @@ pub struct Counts {
     shadow_denied: AtomicU64,
     near_limit: AtomicU64,
     spent: AtomicU64,
+    pub hits: Hits,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -64,6 +66,7 @@ pub struct Totals {
     pub shadow_denied: u64,
     pub near_limit: u64,
     pub spent: u64,
+    pub hits: HitTotals,
 }
 
 impl Tallies {
@@ -209,6 +212,7 @@ impl LimitTally {
             shadow_denied: sum.shadow_denied + totals.shadow_denied,
             near_limit: sum.near_limit + totals.near_limit,
             spent: sum.spent.wrapping_add(totals.spent),
+            hits: std::array::from_fn(|kind| sum.hits[kind].wrapping_add(totals.hits[kind])),
         })
     }
 }
@@ -236,6 +240,7 @@ impl Counts {
             shadow_denied: self.shadow_denied.load(Relaxed),
             near_limit: self.near_limit.load(Relaxed),
             spent: self.spent.load(Relaxed),
+            hits: self.hits.totals(),
         }
     }
 }

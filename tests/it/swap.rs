@@ -250,3 +250,21 @@ fn the_references_metrics_have_the_labels_of_its_default_mapper() {
     }
     assert!(text.contains("\nspillway_requests_total{"));
 }
+
+#[test]
+fn the_references_hit_counters_weigh_each_descriptor_by_its_cost() {
+    let rules = "{domain: llm, descriptors: [{key: k, rate_limit: {unit: year, requests_per_unit: 1000}}]}";
+    let address = format!("127.0.0.1:{}", free_port());
+    let server = start(rules, &format!("USE_PROMETHEUS=true PROMETHEUS_ADDR={address}"));
+    let client = server.client();
+    for cost in [0, 700, 150, 400, 0, 30] {
+        let mut call = request("llm", &["k=v"]);
+        call.descriptors[0].hits_addend = Some(cost);
+        client.call(call).unwrap();
+    }
+    let (_, text) = get(&format!("http://{address}/metrics"));
+    for (kind, hits) in [("total_hits", 1280), ("within_limit", 850), ("near_limit", 200), ("over_limit", 280)] {
+        let expected = format!("ratelimit_service_rate_limit_{kind}{{domain=\"llm\",key1=\"k\"}} {hits}\n");
+        assert!(text.contains(&expected), "no {expected} in:\n{text}");
+    }
+}
