@@ -13,6 +13,8 @@ mod excerpt;
 mod page;
 mod ranking;
 mod sampler;
+#[cfg(test)]
+mod tests;
 mod traffic;
 mod watch;
 
@@ -38,6 +40,8 @@ use crate::server::{Address, Reloads};
 const TICK: Duration = Duration::from_secs(1);
 /// Leaves the other background threads to reloads and scrapes, however many pages are open.
 const MAX_SLOW_REQUESTS: usize = 2;
+/// A list of every rule can be tens of megabytes, and stays in memory for as long as its reader dawdles.
+const MAX_LARGE_ANSWERS: usize = 2;
 
 pub struct Settings {
     pub addr: Address,
@@ -55,14 +59,16 @@ struct Admin {
     traffic: Mutex<Traffic>,
     shown_keys: ShownKeys,
     slow_requests: Arc<Semaphore>,
+    large_answers: Arc<Semaphore>,
 }
 
 /// Starts keeping recent history on the current runtime, and returns the routes. `watch` is the limiter's observer.
 pub fn start(settings: Settings, limiter: Arc<Limiter>, reloads: Arc<Reloads>, watch: Arc<Watch>) -> Router {
     let access = Arc::new(Access::new(&settings.addr, settings.token, settings.hosts));
     let traffic = Mutex::new(Traffic::new(&limiter.loaded(), limiter.store().memory().now()));
-    let (shown_keys, slow_requests) = (settings.audit.shown_keys, Arc::new(Semaphore::new(MAX_SLOW_REQUESTS)));
-    let admin = Arc::new(Admin { limiter, reloads, watch, traffic, shown_keys, slow_requests });
+    let [slow_requests, large_answers] = [MAX_SLOW_REQUESTS, MAX_LARGE_ANSWERS].map(Semaphore::new).map(Arc::new);
+    let shown_keys = settings.audit.shown_keys;
+    let admin = Arc::new(Admin { limiter, reloads, watch, traffic, shown_keys, slow_requests, large_answers });
     tokio::spawn(keep_history(Arc::clone(&admin)));
     access.guard(api::open_routes().merge(page::routes()), api::private_routes()).with_state(admin)
 }

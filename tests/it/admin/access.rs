@@ -1,13 +1,12 @@
-//! Who gets an answer from the admin listener.
+//! Who gets an answer from the admin listener. The rules for other addresses than loopback are in src/admin/tests.rs.
 
 use std::fs;
 
 use super::{RULES, assert_says, command, send, url};
-use crate::support::{Server, http, run, spillway};
+use crate::support::{Server, http, spillway};
 
 const OPEN: [&str; 4] = ["/", "/rlconfig", "/api/status", "/api/rules"];
 const PRIVATE: [&str; 5] = ["/api/denied", "/api/unmatched", "/api/explain", "/api/inspect", "/api/reset"];
-const EVERYWHERE: [&str; 2] = ["--admin-addr", "0.0.0.0:0"];
 
 /// The status of each path. No answer may allow other origins or framing, and no open one may show a request value.
 fn statuses<const N: usize>(server: &Server, paths: [&str; N], headers: &[(&str, &str)]) -> [u16; N] {
@@ -54,30 +53,23 @@ fn other_origins_and_host_names_are_refused() {
 }
 
 #[test]
-fn off_loopback_with_no_token_request_values_and_resets_are_refused() {
-    let server = Server::start(RULES, &[EVERYWHERE, ["--admin-token", ""]].concat());
-    send(&server, "user=s3cret", 3);
-    assert_eq!(statuses(&server, OPEN, &[]), [200; 4]);
-    for headers in [&[][..], &[("authorization", "Bearer ")], &[("authorization", "Bearer guess")]] {
-        assert_eq!(statuses(&server, PRIVATE, headers), [403; 5]);
-    }
-    let (code, _, error) = run(&["reset", "--admin-addr", &url(&server, "/"), "edge", "user=s3cret"]);
-    assert_says((code, error), 2, &["SPILLWAY_ADMIN_TOKEN"]);
-    assert_eq!(send(&server, "user=s3cret", 1), 0);
+fn an_empty_token_is_no_token() {
+    let server = Server::start(RULES, &["--admin-token", ""]);
+    assert_eq!(statuses(&server, PRIVATE, &[]), [200; 5]);
 }
 
 #[test]
-fn off_loopback_the_token_opens_everything_under_any_name() {
+fn each_private_route_and_no_other_needs_the_token() {
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, "\u{feff}open-sesame\r\n").unwrap();
-    let server = Server::start(RULES, &[EVERYWHERE, ["--admin-token-file", file.path().to_str().unwrap()]].concat());
+    let server = Server::start(RULES, &["--admin-token-file", file.path().to_str().unwrap()]);
+    send(&server, "user=s3cret", 3);
     for wrong in ["", "open-sesame", "Bearer open-sesam", "Bearer open-sesame1", "Basic open-sesame"] {
         assert_eq!(statuses(&server, PRIVATE, &[("authorization", wrong)]), [401; 5], "{wrong}");
     }
-    let (name, token) = (("host", "spillway.edge.svc:6070"), ("authorization", "bearer open-sesame"));
-    assert_eq!(statuses(&server, OPEN, &[name]), [403; 4]);
-    assert_eq!(statuses(&server, PRIVATE, &[name, token]), [200; 5]);
-    assert_eq!(statuses(&server, PRIVATE, &[name, token, ("origin", "http://other.test")]), [403; 5]);
+    assert_eq!(statuses(&server, OPEN, &[]), [200; 4]);
+    assert_eq!(send(&server, "user=s3cret", 1), 0);
+    assert_eq!(statuses(&server, PRIVATE, &[("authorization", "bearer open-sesame")]), [200; 5]);
 
     let variables = [("SPILLWAY_ADMIN_ADDR", &url(&server, "")[..]), ("SPILLWAY_ADMIN_TOKEN", "open-sesame")];
     assert!(spillway().args(["reset", "edge", "user=ann"]).envs(variables).output().unwrap().status.success());
@@ -85,7 +77,7 @@ fn off_loopback_the_token_opens_everything_under_any_name() {
 }
 
 #[test]
-fn a_token_that_is_set_is_needed_on_loopback_too() {
+fn the_commands_say_what_is_wrong_with_a_token() {
     let server = Server::start(RULES, &["--admin-token", "open-sesame"]);
     assert_says(command(&server, "inspect", &["edge", "user=ann"]), 2, &["missing or wrong"]);
     assert_says(command(&server, "inspect", &["--admin-token", "open-sesame", "edge", "user=ann"]), 0, &["2 of 2"]);
