@@ -50,12 +50,12 @@ pub struct Error {
 enum Cause {
     #[error("is not a regular file; name a file, such as /var/lib/spillway/state")]
     NotAFile,
-    #[error("needs a folder that exists and can be written to: {0}")]
+    #[error("needs a folder that exists and that this user can read and write: {0}")]
     Folder(io::Error),
     #[error("is in use by another Spillway; stop that one, or give each its own file")]
     InUse,
-    #[error("cannot be locked: {0}")]
-    Lock(io::Error),
+    #[error("cannot be locked through {lock}: {1}", lock = .0.display())]
+    Lock(PathBuf, io::Error),
     #[error("cannot be read: {0}; make it readable, or move it away to start with full buckets")]
     Read(io::Error),
     #[error(
@@ -107,7 +107,7 @@ impl StateFile {
             file.sync_all()?;
             fs::rename(&draft, &self.path)?;
             // The rename lasts through a power cut only once the folder is on disk too.
-            File::open(self.path.with_file_name("."))?.sync_all()?;
+            open_folder(&self.path)?.sync_all()?;
             Ok(buckets)
         };
         replace().map_err(|cause| {
@@ -131,20 +131,31 @@ fn claim(path: &Path) -> Result<File, Cause> {
     if path.metadata().is_ok_and(|found| !found.is_file()) || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
         return Err(Cause::NotAFile);
     }
+    open_folder(path).map_err(Cause::Folder)?;
     // Each save makes a new file, so the lock needs one of its own.
-    let lock = private().create(true).open(path.with_added_extension("lock")).map_err(Cause::Folder)?;
+    let lock_path = path.with_added_extension("lock");
+    let lock = match private().create(true).open(&lock_path) {
+        Err(cause) if lock_path.exists() || is_disk_full(&cause) => return Err(Cause::Lock(lock_path, cause)),
+        opened => opened.map_err(Cause::Folder)?,
+    };
     lock.try_lock().map_err(|error| match error {
         TryLockError::WouldBlock => Cause::InUse,
-        TryLockError::Error(cause) => Cause::Lock(cause),
+        TryLockError::Error(cause) => Cause::Lock(lock_path, cause),
     })?;
     let draft = draft_of(path);
     match create_anew(&draft).and_then(|_| fs::remove_file(&draft)) {
         // A full disk may empty again, and must not stop decisions.
-        Err(cause) if !matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
-            Err(Cause::Folder(cause))
-        }
+        Err(cause) if !is_disk_full(&cause) => Err(Cause::Folder(cause)),
         _ => Ok(lock),
     }
+}
+
+fn open_folder(path: &Path) -> io::Result<File> {
+    File::open(path.with_file_name("."))
+}
+
+fn is_disk_full(cause: &io::Error) -> bool {
+    matches!(cause.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
 /// Always the same name, so that the next start clears away what a killed save left.

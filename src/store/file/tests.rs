@@ -198,6 +198,15 @@ fn a_file_that_cannot_be_read_is_an_error_and_not_an_empty_start() {
 }
 
 #[test]
+fn a_lock_that_cannot_be_opened_is_named_and_not_blamed_on_the_folder() {
+    // Stands for one that another user left, which would not stop root.
+    let (folder, path) = folder();
+    fs::create_dir(folder.path().join("state.lock")).unwrap();
+    let error = StateFile::open(&path).err().unwrap().to_string();
+    assert!(error.contains("state.lock") && !error.contains("needs a folder"), "{error}");
+}
+
+#[test]
 fn a_link_is_followed_to_a_private_file_and_shares_its_lock() {
     let (folder, path) = folder();
     let link = folder.path().join("link");
