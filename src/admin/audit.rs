@@ -16,6 +16,8 @@ use crate::call::{Descriptor, Entry};
 use crate::limiter::Denial;
 
 const ROUND: Duration = Duration::from_secs(1);
+/// How long a reader that has stopped can hold up the shutdown.
+const LAST_WAIT: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Default)]
 pub struct AuditSettings {
@@ -42,13 +44,19 @@ pub struct Audit {
     /// The denials of this round. Only the writer starts a new one, which bounds the queue.
     offered: Arc<AtomicU64>,
     cap: u64,
-    queue: Sender<(SystemTime, Denied)>,
+    queue: Sender<Message>,
+}
+
+enum Message {
+    Denied(SystemTime, Denied),
+    /// Ends the round early, and is dropped once all of it is written.
+    Flush(Sender<()>),
 }
 
 struct Writer<W> {
     offered: Arc<AtomicU64>,
     settings: AuditSettings,
-    queue: Receiver<(SystemTime, Denied)>,
+    queue: Receiver<Message>,
     out: W,
 }
 
@@ -67,8 +75,14 @@ impl Audit {
 
     pub fn offer(&self, denial: &Denial<'_>) {
         if self.offered.fetch_add(1, Relaxed) < self.cap {
-            self.queue.send((SystemTime::now(), denial.into())).ok();
+            self.queue.send(Message::Denied(SystemTime::now(), denial.into())).ok();
         }
+    }
+
+    pub fn flush(&self) {
+        let (writing, written) = mpsc::channel();
+        self.queue.send(Message::Flush(writing)).ok();
+        written.recv_timeout(LAST_WAIT).ok();
     }
 }
 
@@ -76,17 +90,18 @@ impl<W: Write> Writer<W> {
     /// Returns whether more can come.
     fn write_round(&mut self, length: Duration) -> bool {
         let end = Instant::now() + length;
-        let stop = loop {
+        let (more, _writing) = loop {
             match self.queue.recv_timeout(end.saturating_duration_since(Instant::now())) {
-                Ok((time, denied)) => self.write(self.describe(time, &denied)),
-                Err(stop) => break stop,
+                Ok(Message::Denied(time, denied)) => self.write(self.describe(time, &denied)),
+                Ok(Message::Flush(writing)) => break (true, Some(writing)),
+                Err(stop) => break (stop == RecvTimeoutError::Timeout, None),
             }
         };
         let skipped = self.offered.swap(0, Relaxed).saturating_sub(self.settings.lines_per_second);
         if skipped > 0 {
             self.write(json!({"time": timestamp(SystemTime::now()), "event": "skipped", "count": skipped}));
         }
-        stop == RecvTimeoutError::Timeout
+        more
     }
 
     fn describe(&self, time: SystemTime, Denied { excerpt, rule, key, shadow }: &Denied) -> Value {

@@ -50,6 +50,13 @@ impl Watch {
         self.denied.tick(now);
         self.unmatched.tick(now);
     }
+
+    /// Writes what the audit log has yet to tell. Call it after the last call.
+    pub fn finish(&self) {
+        if let Some(audit) = &self.audit {
+            audit.flush();
+        }
+    }
 }
 
 impl Observer for Watch {
