@@ -108,7 +108,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let routes = http::routes(Arc::clone(&limiter), exporter.clone(), health.clone()).merge(json);
     let http = acceptor.listen(&settings.http_addr, "--http-addr", http::serving(routes))?;
     let (admin_addr, first_loads) = (settings.admin.addr.clone(), reloads.status().loaded_at.is_some().into());
-    let routes = admin::start(settings.admin, Arc::clone(&limiter), reloads, watch);
+    let routes = admin::start(settings.admin, Arc::clone(&limiter), reloads, Arc::clone(&watch));
     let admin = acceptor.listen(&admin_addr, "--admin-addr", http::serving(routes))?;
     if let Some(reference_metrics) = settings.reference_metrics {
         reference_metrics.serve(&acceptor, Arc::clone(&limiter), exporter, first_loads)?;
@@ -120,6 +120,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
 
     let grace = stop.wait(&health, settings.drain_delay).await;
     let unfinished_connections = acceptor.close(grace).await;
+    watch.finish();
     if let Some(tracer) = tracer {
         tracer.finish().await;
     }

@@ -16,15 +16,20 @@ fn audit_lines(server: &Server) -> Vec<Value> {
 
 #[test]
 fn every_denial_is_written_or_counted_and_values_are_masked_unless_chosen() {
-    let server = Server::start(RULES, &["--audit-log", "--audit-rate", "5", "--audit-show", "plan"]);
+    let mut server = Server::start(RULES, &["--audit-log", "--audit-rate", "5", "--audit-show", "plan"]);
     send(&server, "plan=pro,api_key=s3cret", 103);
-    let denials = || audit_lines(&server).iter().map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>();
-    wait_until("the log accounts for every denial", || denials() == 100);
+    let denials = |server: &_| audit_lines(server).iter().map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>();
+    wait_until("the log accounts for every denial", || denials(&server) == 100);
     let first = &audit_lines(&server)[0];
     assert_eq!([&first["event"], &first["rule"], &first["descriptor"]], ["denied", "burst", "plan=pro,api_key=***"]);
     assert!(!server.process.log().contains("s3cret"));
     let (_, inspected) = command(&server, "inspect", &["edge", "plan=pro,api_key=s3cret"]);
     assert!(inspected.contains(first["bucket"].as_str().unwrap()), "{inspected}");
+
+    send(&server, "plan=pro,api_key=s3cret", 20);
+    server.process.signal(rustix::process::Signal::INT);
+    assert!(server.process.wait_for_exit().success());
+    wait_until("the log accounts for the last second too", || denials(&server) == 120);
 }
 
 #[test]
