@@ -7,6 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use crate::limit::Quota;
+use crate::rules::spelling::is_hidden;
 
 #[derive(Clone, Debug, Default)]
 pub struct Call {
@@ -105,7 +106,8 @@ impl fmt::Display for Entry {
     }
 }
 
-/// Request bytes as one line of safe text: controls and stray bytes become `\xHH`, and `\` and `,` get a backslash.
+/// Request bytes as one line of safe text: hidden characters and stray bytes become `\xHH`, and `\` and `,` get a
+/// backslash.
 pub struct Escaped<'a>(pub &'a [u8]);
 
 impl fmt::Display for Escaped<'_> {
@@ -116,7 +118,7 @@ impl fmt::Display for Escaped<'_> {
             for character in chunk.valid().chars() {
                 match character {
                     '\\' | ',' => write!(f, "\\{character}")?,
-                    _ if character.is_control() => write_hex(f, character.encode_utf8(&mut [0; 4]).as_bytes())?,
+                    _ if is_hidden(character) => write_hex(f, character.encode_utf8(&mut [0; 4]).as_bytes())?,
                     _ => f.write_char(character)?,
                 }
             }
@@ -131,6 +133,11 @@ mod tests {
     use proptest::{collection::vec, prelude::*};
 
     use super::*;
+
+    #[test]
+    fn characters_that_hide_or_reorder_text_are_spelled_out() {
+        assert_eq!(Escaped("é \u{200b}\u{202e}\u{a0}".as_bytes()).to_string(), r"é \xe2\x80\x8b\xe2\x80\xae\xc2\xa0");
+    }
 
     #[test]
     fn descriptors_read_as_typed() {

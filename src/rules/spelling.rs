@@ -2,17 +2,23 @@
 
 use std::borrow::Cow;
 
+/// Whether it cannot be seen, passes for a space, or reorders the text around it.
+pub fn is_hidden(character: char) -> bool {
+    character.is_control()
+        || (character.is_whitespace() && character != ' ')
+        || matches!(character, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
 /// At most `longest` characters of the text, on one line, with anything invisible spelled out.
 pub fn printable(text: &str, longest: usize) -> Cow<'_, str> {
-    let hidden = |c: char| c.is_control() || (c.is_whitespace() && c != ' ') || matches!(c, '\u{200b}' | '\u{feff}');
-    if text.len() <= longest && !text.contains(hidden) {
+    if text.len() <= longest && !text.contains(is_hidden) {
         return text.into();
     }
     let mut shown = String::new();
     for (position, character) in text.chars().enumerate() {
         match character {
             _ if position == longest => return (shown + "…").into(),
-            _ if hidden(character) => shown.extend(character.escape_default()),
+            _ if is_hidden(character) => shown.extend(character.escape_default()),
             _ => shown.push(character),
         }
     }
