@@ -10,7 +10,7 @@ mod files;
 mod index;
 mod node;
 mod problem;
-mod quantity;
+pub(crate) mod quantity;
 mod read;
 mod schema;
 pub(crate) mod spelling;

@@ -114,7 +114,9 @@ fn a_bucket_that_only_an_override_limits_is_found_by_what_the_denied_list_shows(
     let [limit, domain, descriptor, bucket] =
         ["override", "domain", "descriptor", "bucket"].map(|field| row[field].as_str().unwrap());
     assert_says(command(&server, "reset", &["--override", limit, domain, descriptor]), 0, &["had 0 of 1", bucket]);
-    assert_says(command(&server, "inspect", &["--override", "5/Minute", domain, descriptor]), 0, &["5 of 5 left"]);
+    for limit in ["5/Minute", "5/s", "5/10m"] {
+        assert_says(command(&server, "inspect", &["--override", limit, domain, descriptor]), 0, &["5 of 5 left"]);
+    }
     assert_says(command(&server, "inspect", &["--override", "5", domain, descriptor]), 2, &["such as 100/minute"]);
 }
 

@@ -13,9 +13,9 @@ use super::{Refusal, bucket_id, in_background};
 use crate::admin::Admin;
 use crate::admin::excerpt::Excerpt;
 use crate::call::{Call, Descriptor, Escaped};
-use crate::limit::{MICROS_PER_SECOND, Period, Quota, Unit};
+use crate::limit::{MICROS_PER_SECOND, Period, Quota};
 use crate::limiter::{Inspection, Reading, ResetError};
-use crate::rules::{Outcome, RuleSet};
+use crate::rules::{Outcome, RuleSet, quantity};
 
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -73,12 +73,12 @@ impl Question {
     }
 }
 
-/// Reads `100/minute`, or `100 per 5 minutes` as a [`Quota`] prints.
+/// Reads `100/minute` with any unit that a rule file takes, or `100 per 5 minutes` as a [`Quota`] prints.
 fn read_override(text: &str) -> Option<Quota> {
     let text = text.to_lowercase();
     let (count, period) = text.split_once('/').or_else(|| text.split_once("per"))?;
     let (multiplier, unit) = period.split_at(period.find(char::is_alphabetic)?);
-    let unit = Unit::ALL.into_iter().find(|known| known.name() == unit.trim().trim_end_matches('s'))?;
+    let unit = quantity::unit(unit).ok()??;
     let multiplier = if multiplier.trim().is_empty() { 1 } else { multiplier.trim().parse().ok()? };
     Some(Quota { count: count.trim().parse::<u32>().ok()?.into(), period: Period::new(unit, multiplier)? })
 }
