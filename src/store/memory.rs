@@ -41,7 +41,10 @@ impl MemoryStore {
     /// Settles one call atomically. `keys` are distinct, and name the bucket of each charge.
     pub fn take(&self, keys: &[Key], charges: &[Charge]) -> Verdict {
         self.update(keys, |states, now| {
-            let before = SmallVec::<[State; 4]>::from_slice(states);
+            if charges.iter().all(Charge::changes_state) {
+                return bucket::settle(charges, states, now);
+            }
+            let before = states.to_vec();
             let verdict = bucket::settle(charges, states, now);
             for ((charge, state), before) in charges.iter().zip(states).zip(before) {
                 if !charge.changes_state() {
@@ -54,6 +57,15 @@ impl MemoryStore {
 
     /// Lets `change` read and write the states of distinct `keys` while no other thread can.
     pub fn update<T>(&self, keys: &[Key], change: impl FnOnce(&mut [State], Now) -> T) -> T {
+        // The usual call needs none of the bookkeeping below.
+        if let [key] = keys {
+            let mut shard = self.shards[self.shard_of(key)].lock();
+            let (found, now) = (shard.find(key), self.clock.now());
+            let mut state = [found.map_or_else(State::default, |slot| *shard.state(slot))];
+            let result = change(&mut state, now);
+            self.put(&mut shard, found, *key, state[0], now);
+            return result;
+        }
         // Every thread locks in the same order, so none can deadlock.
         let mut order: SmallVec<[usize; 4]> = keys.iter().map(|key| self.shard_of(key)).collect();
         order.sort_unstable();
@@ -97,12 +109,18 @@ impl MemoryStore {
         for group in order.chunk_by(|a, b| a.0 == b.0) {
             let (mut shard, now) = (self.shards[group[0].0].lock(), self.clock.now());
             for &(_, &(key, state)) in group {
-                match shard.find(&key) {
-                    Some(slot) => *shard.state(slot) = state,
-                    None if state.matters(now) => self.add(&mut shard, key, state, now),
-                    None => {}
-                }
+                let found = shard.find(&key);
+                self.put(&mut shard, found, key, state, now);
             }
+        }
+    }
+
+    #[inline]
+    fn put(&self, shard: &mut Shard, found: Option<u16>, key: Key, state: State, now: Now) {
+        match found {
+            Some(slot) => *shard.state(slot) = state,
+            None if state.matters(now) => self.add(shard, key, state, now),
+            None => {}
         }
     }
 
