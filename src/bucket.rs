@@ -33,10 +33,26 @@ pub struct State {
     pub checked_for: u16,
     /// For how many seconds after `updated` it counts as lately denied.
     pub denied_for: u8,
-    pub window: bool,
+    pub kind: Kind,
+}
+
+/// The numbers are part of the state file's format.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    /// A lowered limit leaves it no worse than empty.
+    #[default]
+    Bucket = 0,
+    /// Its overspending ends at its boundary, so it never needs forgiving.
+    Window = 1,
+    /// A bucket spent under an override. Were it forgiven, each call under a lower limit would erase that spending.
+    Overridden = 2,
 }
 
 impl State {
+    pub fn is_window(&self) -> bool {
+        self.kind == Kind::Window
+    }
+
     /// Whether forgetting it would change any later decision.
     pub fn matters(&self, now: Now) -> bool {
         !self.is_full(now) || u64::from(self.checked_for) > self.age_seconds(now)
@@ -53,11 +69,11 @@ impl State {
         }
         let share = (self.capacity as i64 - self.balance) as f32 / self.capacity as f32;
         let left_since = |time: u64| (u64::from(self.full_at) * MICROS_PER_SECOND).saturating_sub(time).max(1) as f32;
-        if self.window { share } else { share * left_since(now.steady) / left_since(self.updated) }
+        if self.is_window() { share } else { share * left_since(now.steady) / left_since(self.updated) }
     }
 
     fn is_full(&self, now: Now) -> bool {
-        let time = if self.window { now.utc } else { now.steady };
+        let time = if self.is_window() { now.utc } else { now.steady };
         time >= u64::from(self.full_at) * MICROS_PER_SECOND
     }
 
@@ -68,21 +84,27 @@ impl State {
     /// Recounts the balance as of `now` under `limit`, which may differ from the one it was last counted under.
     fn bring_forward(&mut self, limit: Limit, keep_spending: bool, now: Now) {
         let capacity = limit.capacity as i64;
-        if self.is_full(now) {
+        let was_full = self.is_full(now);
+        self.kind = match self.kind {
+            _ if limit.is_window() => Kind::Window,
+            _ if keep_spending => Kind::Overridden,
+            Kind::Overridden if !was_full => Kind::Overridden,
+            _ => Kind::Bucket,
+        };
+        let counted_against = std::mem::replace(&mut self.capacity, limit.capacity) as i64;
+        if was_full {
             (self.balance, self.fraction) = (capacity, 0.0);
         } else {
-            // A window's overspending ends at its boundary anyway, so it never needs forgiving.
-            let lowest = if keep_spending || limit.is_window() { LOWEST_BALANCE } else { self.balance.min(0) };
-            self.balance = (self.balance + capacity - self.capacity as i64).max(lowest);
-        }
-        self.capacity = limit.capacity;
-        if let Refill::Steady(rate) = limit.refill {
-            self.refill(rate, now.steady.saturating_sub(self.updated));
+            let lowest = if self.kind == Kind::Bucket { self.balance.min(0) } else { LOWEST_BALANCE };
+            self.balance = (self.balance + capacity - counted_against).max(lowest);
+            if let Refill::Steady(rate) = limit.refill {
+                self.refill(rate, now.steady.saturating_sub(self.updated));
+            }
         }
         let age = self.age_seconds(now);
         self.checked_for = u64::from(self.checked_for).saturating_sub(age) as u16;
         self.denied_for = u64::from(self.denied_for).saturating_sub(age) as u8;
-        (self.updated, self.window) = (now.steady, limit.is_window());
+        self.updated = now.steady;
     }
 
     fn refill(&mut self, rate: Rate, elapsed: u64) {
@@ -132,7 +154,7 @@ impl State {
     /// Notes when it will be full, and returns the microseconds until then.
     fn schedule(&mut self, limit: Limit, now: Now) -> u64 {
         let wait = self.wait_for(limit.capacity as i64, limit, now).unwrap_or(0);
-        let time = if self.window { now.utc } else { now.steady };
+        let time = if self.is_window() { now.utc } else { now.steady };
         let second = time.saturating_add(wait).div_ceil(MICROS_PER_SECOND);
         self.full_at = if wait == 0 { 0 } else { second.try_into().unwrap_or(u32::MAX) };
         wait

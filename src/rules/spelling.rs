@@ -1,13 +1,8 @@
 //! Small helpers for messages: quoting what a user wrote, and guessing what they meant.
 
-use std::borrow::Cow;
+use crate::call::is_hidden;
 
-/// Whether it cannot be seen, passes for a space, or reorders the text around it.
-pub fn is_hidden(character: char) -> bool {
-    character.is_control()
-        || (character.is_whitespace() && character != ' ')
-        || matches!(character, '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
-}
+use std::borrow::Cow;
 
 /// At most `longest` characters of the text, on one line, with anything invisible spelled out.
 pub fn printable(text: &str, longest: usize) -> Cow<'_, str> {

@@ -206,7 +206,7 @@ fn carry_over(state: State, saved: Now, now: Now) -> State {
     let shifted = |micros: u64| (i128::from(micros) + shift).clamp(0, u64::MAX.into()) as u64;
     let full_at = match state.full_at {
         // None of these is a time on the steady clock.
-        second if state.window || second == 0 || second == u32::MAX => second,
+        second if state.is_window() || second == 0 || second == u32::MAX => second,
         second => {
             let micros = shifted(u64::from(second) * MICROS_PER_SECOND);
             micros.div_ceil(MICROS_PER_SECOND).try_into().unwrap_or(u32::MAX)

@@ -90,6 +90,13 @@ fn an_override_keeps_a_lone_buckets_kind_and_never_erases_spending() {
 }
 
 #[test]
+fn a_call_without_the_override_does_not_erase_its_spending() {
+    let bench = Bench::new("{key: a, rate_limit: {rate: 5/hour}}");
+    let generous = [overriding("a=1", 100, Unit::Hour)];
+    assert_eq!([bench.drain(&generous), bench.drain(&[plain("a=1")]), bench.drain(&generous)], [100, 0, 0]);
+}
+
+#[test]
 fn overrides_with_different_periods_in_one_call_both_hold() {
     let bench = Bench::new("{key: a}");
     let both = [overriding("a=1", 10, Unit::Second), overriding("a=1", 12, Unit::Day)];

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, BufWriter, ErrorKind, Read, Write};
 use bytes::{Buf, BufMut};
 use crc32fast::Hasher;
 
-use crate::bucket::State;
+use crate::bucket::{Kind, State};
 use crate::clock::Now;
 use crate::limit::MAX_COUNT;
 use crate::store::{Key, MemoryStore};
@@ -135,7 +135,7 @@ pub fn read(input: impl Read, mut visit: impl FnMut(Key, State)) -> Result<Now, 
 }
 
 fn encode(key: &Key, state: &State) -> [u8; RECORD_BYTES] {
-    let State { balance, capacity, fraction, updated, full_at, checked_for, denied_for, window } = *state;
+    let State { balance, capacity, fraction, updated, full_at, checked_for, denied_for, kind } = *state;
     let mut record = [0; RECORD_BYTES];
     let mut rest = &mut record[..];
     rest.put_slice(&key.0);
@@ -146,7 +146,7 @@ fn encode(key: &Key, state: &State) -> [u8; RECORD_BYTES] {
     rest.put_u32_le(full_at);
     rest.put_u16_le(checked_for);
     rest.put_u8(denied_for);
-    rest.put_u8(window.into());
+    rest.put_u8(kind as u8);
     record
 }
 
@@ -161,7 +161,7 @@ fn decode(record: &[u8; RECORD_BYTES]) -> Option<(Key, State)> {
         full_at: rest.get_u32_le(),
         checked_for: rest.get_u16_le(),
         denied_for: rest.get_u8(),
-        window: rest.get_u8().try_into().ok()?,
+        kind: *[Kind::Bucket, Kind::Window, Kind::Overridden].get(usize::from(rest.get_u8()))?,
     };
     let is_possible = state.capacity <= MAX_COUNT
         && (-(MAX_COUNT as i64)..=state.capacity as i64).contains(&state.balance)

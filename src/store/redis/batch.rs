@@ -6,12 +6,12 @@ use smallvec::SmallVec;
 
 use super::call::{Call, Moment, Ruling};
 use super::names::Names;
-use crate::bucket::{self, Charge, Role, State};
+use crate::bucket::{self, Charge, Kind, Role, State};
 use crate::limit::{Boundaries, MAX_COUNT, MICROS_PER_SECOND, Refill};
 use crate::store::Key;
 
 pub const SCRIPT: &str = include_str!("settle.lua");
-const STATE_SIZE: usize = 38;
+const STATE_SIZE: usize = 39;
 /// How far back to look for an equal charge. Rules repeat within a few; costs may never.
 const RECENT_CHARGES: usize = 16;
 
@@ -177,7 +177,9 @@ impl Reply {
 
 /// Counts are clamped, so that the arithmetic is safe whoever wrote the key.
 fn parse_state(bytes: &[u8]) -> Option<State> {
-    let ([balance, capacity, fraction, updated], &[a, b, c, d, e, f]) = bytes.as_chunks() else { return None };
+    let ([balance, capacity, fraction, updated], &[a, b, c, d, e, f, overridden]) = bytes.as_chunks() else {
+        return None;
+    };
     let [balance, capacity, fraction, updated] = [*balance, *capacity, *fraction, *updated].map(f64::from_le_bytes);
     let capacity = (capacity as u64).min(MAX_COUNT);
     Some(State {
@@ -187,6 +189,8 @@ fn parse_state(bytes: &[u8]) -> Option<State> {
         updated: updated as u64,
         full_at: u32::from_le_bytes([a, b, c, d]),
         checked_for: u16::from_le_bytes([e, f]),
-        ..State::default()
+        denied_for: 0,
+        // Redis has one clock, so it need not mark windows.
+        kind: if overridden == 0 { Kind::Bucket } else { Kind::Overridden },
     })
 }

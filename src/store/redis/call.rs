@@ -101,7 +101,7 @@ impl Moment {
 
     /// Moves a state that was counted at this moment onto the local clock. A window keeps its boundary.
     pub fn localize(self, mut state: State) -> State {
-        if !state.window && state.full_at > 0 {
+        if !state.is_window() && state.full_at > 0 {
             let wait = (u64::from(state.full_at) * MICROS_PER_SECOND).saturating_sub(self.now.steady);
             state.full_at = (self.local_steady + wait).div_ceil(MICROS_PER_SECOND).try_into().unwrap_or(u32::MAX);
         }

@@ -6,10 +6,10 @@
 -- ARGV[2]  the distinct charges
 -- ARGV[3]  for each charge of each call: which bucket, which charge, and whether it is the call's last
 
-local STATE, STATE_SIZE = '<ddddI4H', 38
+local STATE, STATE_SIZE = '<ddddI4HB', 39
 local CHARGE, STEP, RECEIPT = '<dddddddddddddddddd', '<I4I4B', '<dd'
 local BUCKET, MONTHS = 0, 2
-local REQUIRED, ALTERNATIVE = 0, 2
+local REQUIRED_GROUP, ALTERNATIVE = -1, 2
 local ALWAYS, IF_CHECKED = 1, 2
 local MAX_COUNT, LAST_SECOND, DAY = 2 ^ 53, 2 ^ 32 - 1, 86400
 local CHECK_MEMORY_SECONDS = 3600
@@ -98,8 +98,9 @@ end
 ---@field group number
 ---@field overdraft number
 ---@field marks boolean It marks its bucket as checked.
----@field forgives boolean A lowered limit leaves the bucket no worse than empty.
+---@field overrides number 1 if it overrides a bucket's limit.
 ---@field inert boolean It leaves the state alone.
+---@field on_new? [boolean, string, number] What it makes of any bucket never seen.
 
 ---@type Charge[]
 local charges = {}
@@ -113,7 +114,7 @@ while at <= #ARGV[2] do
     needs = needs, cost = cost, reported = reported, refund = refund, max_debt = max_debt, max_delay = max_delay,
     role = role, group = group, overdraft = overdraft,
     marks = check == 1 and kind == BUCKET,
-    forgives = keep_spending == 0 and kind == BUCKET,
+    overrides = kind == BUCKET and keep_spending or 0,
     inert = changes_state == 0 or second >= expires,
   }, next_at
 end
@@ -127,54 +128,35 @@ for key = 1, buckets do
 end
 local reply = pack('<d', now) .. table.concat(stored, '', 1, buckets)
 
----One charge of the call in hand, and its bucket as of now. Calls reuse these, since tables are slow to make.
----@class Claim
----@field key integer
----@field charge Charge
----@field balance number
----@field fraction number
----@field checked_for number
-
----For how many seconds each changed bucket matters, and the most of those.
----@type table<integer, number>, number
-local lifetimes, longest_lifetime = {}, 0
-
+---Microseconds until a bucket has earned `missing` tokens, of which it has `parts` of the first.
 ---A token has `period` parts, of which `tokens` arrive each microsecond.
----@type fun(fraction: number, period: number): number
-local function parts_earned(fraction, period)
-  local parts = fraction * period + 0.5
-  return parts < period and parts - parts % 1 or period - 1
-end
-
----Microseconds until a bucket holds `tokens`, which is more than its `balance`.
----@type fun(charge: Charge, balance: number, fraction: number, tokens: number): number
-local function wait_for(charge, balance, fraction, tokens)
-  local period = charge.period
-  local wait, rest = divide(tokens - 1 - balance, period, period - parts_earned(fraction, period), charge.tokens)
+---@type fun(missing: number, parts: number, charge: Charge): number
+local function micros_to_earn(missing, parts, charge)
+  local wait, rest = divide(missing - 1, charge.period, charge.period - parts, charge.tokens)
   return rest > 0 and wait + 1 or wait
 end
 
----Recounts a bucket as of now, and says whether it has room.
----@type fun(claim: Claim, key: integer, charge: Charge): boolean
-local function weigh(claim, key, charge)
-  claim.key, claim.charge = key, charge
-  local capacity, needs, patience = charge.capacity, charge.needs, charge.max_delay
-  if charge.inert then
-    return needs < -MAX_COUNT
-  end
-  local balance, counted_against, fraction, updated, full_at, checked_for = unpack_from(STATE, stored[key])
+---Whether there is room, the new state, and the seconds for which that matters.
+---@type fun(state: string, charge: Charge, may_take: boolean): boolean, string, number
+local function settle(state, charge, may_take)
+  local balance, counted_against, fraction, updated, full_at, checked_for, overridden = unpack_from(STATE, state)
+  local capacity, period, boundary, parts = charge.capacity, charge.period, charge.boundary, 0
   if second >= full_at then
-    balance, fraction = capacity, 0
+    balance, fraction, overridden = capacity, 0, charge.overrides
   else
+    overridden = not boundary and overridden > 0 and 1 or charge.overrides
     if capacity ~= counted_against then
-      balance = max(balance + (capacity - counted_against), charge.forgives and min(balance, 0) or -MAX_COUNT)
+      local lowest = (boundary or overridden > 0) and -MAX_COUNT or min(balance, 0)
+      balance = max(balance + (capacity - counted_against), lowest)
     end
-    if not charge.boundary then
-      local period, elapsed = charge.period, now > updated and now - updated or 0
-      local earned, parts = divide(elapsed, charge.tokens, parts_earned(fraction, period), period)
-      balance, fraction = balance + earned, parts / period
+    if not boundary then
+      parts = fraction * period + 0.5
+      parts = parts < period and parts - parts % 1 or period - 1
+      local earned
+      earned, parts = divide(now > updated and now - updated or 0, charge.tokens, parts, period)
+      balance = balance + earned
       if balance >= capacity then
-        balance, fraction = capacity, 0
+        balance, parts = capacity, 0
       end
     end
   end
@@ -183,80 +165,93 @@ local function weigh(claim, key, charge)
   elseif checked_for > 0 then
     checked_for = max(checked_for - max(second - floor(updated / 1e6), 0), 0)
   end
-  claim.balance, claim.fraction, claim.checked_for = balance, fraction, checked_for
-  return balance >= needs
-    or (patience > 0 and needs <= capacity and wait_for(charge, balance, fraction, needs) <= patience)
-end
 
----Takes what is due from a bucket, and notes when it will be full.
----@type fun(claim: Claim, charge: Charge, granted: boolean)
-local function apply(claim, charge, granted)
-  local key, balance, fraction, checked_for = claim.key, claim.balance, claim.fraction, claim.checked_for
-  local taken, lowest, capacity, full_at = 0, -MAX_COUNT, charge.capacity, charge.boundary
-  if granted then
+  local needs, patience, taken, lowest = charge.needs, charge.max_delay, 0, -MAX_COUNT
+  local has_room = balance >= needs
+    or (patience > 0 and needs <= capacity and micros_to_earn(needs - balance, parts, charge) <= patience)
+  if has_room and may_take then
     taken = charge.cost
   elseif charge.overdraft == ALWAYS or (charge.overdraft == IF_CHECKED and checked_for > 0) then
     taken, lowest = charge.reported, min(-charge.max_debt, balance)
   end
   balance = balance - (taken - charge.refund)
   balance = balance > lowest and balance or lowest
+
   if balance >= capacity then
     balance, fraction, full_at = capacity, 0, 0
-  elseif not full_at then
-    local rounded_up = micros + wait_for(charge, balance, fraction, capacity) + 999999
-    full_at = second + (rounded_up - rounded_up % 1e6) / 1e6
+  elseif boundary then
+    full_at = boundary
+  else
+    local rounded_up = micros + micros_to_earn(capacity - balance, parts, charge) + 999999
+    fraction, full_at = parts / period, second + (rounded_up - rounded_up % 1e6) / 1e6
     full_at = full_at < LAST_SECOND and full_at or LAST_SECOND
   end
-  stored[key] = pack(STATE, balance, capacity, fraction, now, full_at, checked_for)
-
   local lifetime = full_at - second > checked_for and full_at - second or checked_for
-  lifetime = lifetime > 1 and lifetime or 1
-  lifetimes[key], longest_lifetime = lifetime, lifetime > longest_lifetime and lifetime or longest_lifetime
+  state = pack(STATE, balance, capacity, fraction, now, full_at, checked_for, overridden)
+  return has_room, state, lifetime > 1 and lifetime or 1
 end
 
----@type Claim[]
-local claims = {}
+---For each bucket that this batch changes.
+---@type table<integer, number>
+local lifetimes = {}
+---The call in hand: its buckets, their charges, their states before it, and whether they have room.
+---@type integer[], Charge[], string[], boolean[]
+local call_keys, call_charges, before, fits = {}, {}, {}, {}
+
+---Takes back what the call in hand took, where it turns out not to have been granted.
+---@type fun(size: integer)
+local function revise(size)
+  ---@type table<number, boolean>
+  local short_groups = {}
+  for index = 1, size do
+    if not fits[index] then
+      short_groups[call_charges[index].group] = true
+    end
+  end
+  local has_alternatives, one_has_room = false, false
+  for index = 1, size do
+    if call_charges[index].role == ALTERNATIVE then
+      has_alternatives, one_has_room = true, one_has_room or not short_groups[call_charges[index].group]
+    end
+  end
+  local passed = not short_groups[REQUIRED_GROUP] and (one_has_room or not has_alternatives)
+  for index = 1, size do
+    local key, charge = call_keys[index], call_charges[index]
+    if fits[index] and not charge.inert and (not passed or short_groups[charge.group]) then
+      fits[index], stored[key], lifetimes[key] = settle(before[index], charge, false)
+    end
+  end
+end
+
 local steps = ARGV[3]
 at = 1
 while at <= #steps do
-  local size, passed = 0, true
-  ---@type table<number, boolean>?
-  local short_groups
+  local size, all_fit = 0, true
   repeat
     local key, which, is_last, next_at = unpack_from(STEP, steps, at)
-    local charge = charges[which]
-    size, at = size + 1, next_at
-    local claim = claims[size] or { key = key, charge = charge, balance = 0, fraction = 0, checked_for = 0 }
-    claims[size] = claim
-    if not weigh(claim, key, charge) then
-      if charge.role == REQUIRED then
-        passed = false
-      else
-        short_groups = short_groups or {}
-        short_groups[charge.group] = true
-      end
+    local charge, state = charges[which], stored[key]
+    local has_room
+    if charge.inert then
+      has_room = charge.needs < -MAX_COUNT
+    elseif state == never_seen then
+      local on_new = charge.on_new or { settle(state, charge, true) }
+      charge.on_new, has_room, stored[key], lifetimes[key] = on_new, on_new[1], on_new[2], on_new[3]
+    else
+      has_room, stored[key], lifetimes[key] = settle(state, charge, true)
     end
+    size, at, all_fit = size + 1, next_at, all_fit and has_room
+    call_keys[size], call_charges[size], before[size], fits[size] = key, charge, state, has_room
   until is_last == 1
-
-  if passed and short_groups then
-    local has_alternatives, one_has_room = false, false
-    for index = 1, size do
-      local charge = claims[index].charge
-      if charge.role == ALTERNATIVE then
-        has_alternatives, one_has_room = true, one_has_room or not short_groups[charge.group]
-      end
-    end
-    passed = one_has_room or not has_alternatives
-  end
-  for index = 1, size do
-    local claim = claims[index]
-    local charge = claim.charge
-    if not charge.inert then
-      apply(claim, charge, passed and not (short_groups and short_groups[charge.group]))
-    end
+  if not all_fit then
+    revise(size)
   end
 end
 
+local longest_lifetime = 0
+for key = 1, buckets do
+  local lifetime = lifetimes[key] or 0
+  longest_lifetime = lifetime > longest_lifetime and lifetime or longest_lifetime
+end
 if longest_lifetime > 0 then
   -- The receipt goes first: if Redis refuses writes, it does so before any is made. It lasts while its buckets do.
   local seconds = min(max(longest_lifetime, receipt_expires - second), DAY)

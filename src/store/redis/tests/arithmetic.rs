@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use proptest::{collection::vec, prelude::*, sample::select, test_runner::TestRunner};
 
 use super::*;
-use crate::bucket::{Role, State};
+use crate::bucket::{Kind, Role, State};
 use crate::clock::Clock;
 use crate::limit::{MAX_COUNT, MAX_PERIOD_MICROS, Period};
 use crate::store::Store;
@@ -130,7 +130,13 @@ fn the_script_gives_the_verdicts_and_leaves_the_states_that_memory_does() {
             let stored = rule(store, &[*key], &[Charge::new(daily(1), 0)]).await.before[0];
             let (expected, now) = memory.update(&[*key], |states, now| (states[0], now));
             // Memory keeps no new bucket that does not matter, and Redis has no need of the last two fields.
-            let kept = |state: State| state.matters(now).then_some(State { denied_for: 0, window: false, ..state });
+            let kept = |state: State| {
+                state.matters(now).then_some(State {
+                    denied_for: 0,
+                    kind: if state.is_window() { Kind::Bucket } else { state.kind },
+                    ..state
+                })
+            };
             assert_eq!(kept(stored), kept(expected), "{calls:?}");
         }
     });
