@@ -4,6 +4,7 @@ mod arithmetic;
 mod floods;
 mod once_only;
 mod proxy;
+mod sentinels;
 
 use std::time::Duration;
 
