@@ -56,12 +56,14 @@ impl Local {
     /// bucket that is short here is short there.
     pub fn refuse(&self, keys: &[Key], charges: &[Charge]) -> Option<Verdict> {
         let is_recent = |time: u64, now: Now| now.steady.saturating_sub(time) < DENIAL_TRUSTED_MICROS;
-        if !is_recent(self.last_denial.load(Relaxed), self.mirror.now()) {
+        // A limit of zero keeps no count, so there is nothing to hear from Redis first.
+        let is_barred = charges.iter().any(|charge| charge.limit.capacity == 0);
+        if !is_barred && !is_recent(self.last_denial.load(Relaxed), self.mirror.now()) {
             return None;
         }
         let (known, now) = self.mirror.update(keys, |states, now| (SmallVec::<[State; 3]>::from_slice(states), now));
         let was_denied = |state: &State| state.denied_for > 0 && is_recent(state.updated, now);
-        if !known.iter().any(was_denied) {
+        if !is_barred && !known.iter().any(was_denied) {
             return None;
         }
         let verdict = bucket::settle(charges, &mut known.clone(), now);
@@ -69,7 +71,8 @@ impl Local {
             let may_be_a_report = charge.reported > 0 && charge.overdraft != Some(false);
             let is_first_check = charge.check && !charge.limit.is_window() && state.checked_for == 0;
             let is_known_short = was_denied(state) && state.capacity == charge.limit.capacity;
-            (outcome.had_room || is_known_short) && charge.refund == 0 && !may_be_a_report && !is_first_check
+            let leaves_no_trace = charge.refund == 0 && !may_be_a_report && !is_first_check;
+            charge.limit.capacity == 0 || ((outcome.had_room || is_known_short) && leaves_no_trace)
         };
         let refused = !verdict.passed && charges.iter().zip(&known).zip(&verdict.outcomes).all(is_certain);
         refused.then(|| self.meters.local_denials.increment(1)).map(|()| verdict)
@@ -97,7 +100,21 @@ impl Local {
         for (index, (key, charge)) in call.keys.iter().zip(&call.charges).enumerate() {
             let untouched = charged(ruling.before[index], reading(charge), ruling.moment.now);
             self.correct(*key, charge, ruling.after[index], untouched, ruling.moment);
+            if charge.changes_state() && !ruling.verdict.outcomes[index].had_room {
+                self.lower(*key, charge, ruling.moment.localize(untouched));
+            }
         }
+    }
+
+    /// Heeds a late word that a bucket is short, for a slow Redis may give no other. Such a word lacks what was
+    /// admitted here since, so it never raises a balance.
+    fn lower(&self, key: Key, charge: &Charge, told: State) {
+        self.mirror.update(&[key], |states, now| {
+            let [known, told] = [states[0], told].map(|state| charged(state, reading(charge), now));
+            if told.balance < known.balance {
+                states[0] = told;
+            }
+        });
     }
 
     /// Gives back what a ruling took from one bucket beyond the `rightful` state, here and in Redis.

@@ -56,3 +56,17 @@ async fn reports_and_refunds_reach_redis_during_a_flood() {
     take(&store, Charge { refund: 4, ..Charge::new(limit, 1) }).await;
     assert_eq!(balance(&other, limit).await, 1 - 30 + 4);
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_limit_of_zero_is_refused_without_redis_unless_the_call_reports_usage() {
+    let (redis, quota) = (Redis::start(), Limit::window(5, Unit::Day.into()));
+    let store = testing::store(&redis.url(), ManualClock::at(START), true);
+    let barred = Charge::new(Limit::window(0, Unit::Second.into()), 1);
+    for (reported, keys_in_redis) in [(0, 0), (2, 1)] {
+        let charges = [barred, Charge { reported, ..Charge::new(quota, 2) }];
+        let verdict = store.take(&[Key([1; 16]), KEY], &charges, None).await.unwrap();
+        assert_eq!((verdict.passed, verdict.fallback, redis.buckets().len()), (false, false, keys_in_redis));
+    }
+    assert_eq!(balance(&store, quota).await, 3);
+}
