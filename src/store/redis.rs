@@ -28,7 +28,7 @@ mod tests;
 mod url;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
@@ -45,6 +45,9 @@ use crate::bucket::{Charge, Verdict};
 
 /// How often a partition that gets no calls is probed.
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// How long a replica that is stopping waits for a Redis that is away: long enough for one more try.
+const LAST_CHANCE: Duration = Duration::from_millis(200);
+const FINISH_POLL: Duration = Duration::from_millis(5);
 
 pub struct RedisStore {
     shared: Arc<Shared>,
@@ -68,6 +71,8 @@ struct Partition {
     names: Names,
     /// Whether Redis has replied for it since the last heartbeat.
     answered: AtomicBool,
+    /// Batches that Redis has yet to reply to.
+    batches_out: AtomicUsize,
 }
 
 /// One runtime's lanes, by partition.
@@ -84,8 +89,8 @@ impl RedisStore {
     }
 
     fn with_script(settings: Settings, mirror: Arc<MemoryStore>, stands_in: bool, script: String) -> Self {
-        let partitions: Vec<_> =
-            Names::all(&settings).into_iter().map(|names| Partition { names, answered: false.into() }).collect();
+        let partition = |names| Partition { names, answered: false.into(), batches_out: 0.into() };
+        let partitions: Vec<_> = Names::all(&settings).into_iter().map(partition).collect();
         let meters = Arc::new(Meters::register());
         let shared = Arc::new(Shared {
             script_hash: redis::Script::new(&script).get_hash().into(),
@@ -140,6 +145,24 @@ impl RedisStore {
         verdict.ok_or(Unavailable)
     }
 
+    /// Once calls have ceased, tells Redis what it is still owed, taking at most `patience`.
+    pub async fn finish(&self, patience: Duration) {
+        let (lanes, shared, started) = (self.lanes(), &*self.shared, Instant::now());
+        let partitions = 0..shared.partitions.len();
+        let is_awaited = |partition| {
+            let has_hope = !shared.health.is_down(partition) || started.elapsed() < LAST_CHANCE;
+            has_hope && !shared.is_settled(partition)
+        };
+        while started.elapsed() < patience && partitions.clone().any(is_awaited) {
+            let owing = partitions.clone().filter(|&partition| shared.local.ledger(partition).len() > 0);
+            owing.for_each(|partition| lanes.probe(partition));
+            tokio::time::sleep(FINISH_POLL).await;
+        }
+        if let buckets @ 1.. = shared.local.owing_buckets() {
+            tracing::warn!(buckets, "stopping with spending that Redis was not told of");
+        }
+    }
+
     pub fn mirror(&self) -> &Arc<MemoryStore> {
         &self.shared.local.mirror
     }
@@ -163,6 +186,12 @@ impl RedisStore {
 }
 
 impl Shared {
+    /// A reply can leave a debt, and a debt leaves in a batch, so batches are looked for on both sides of the ledger.
+    fn is_settled(&self, partition: usize) -> bool {
+        let is_quiet = || self.partitions[partition].batches_out.load(SeqCst) == 0;
+        is_quiet() && self.local.ledger(partition).len() == 0 && is_quiet()
+    }
+
     fn command(&self, batch: &Batch, partition: usize, sender: u64, number: u64) -> redis::Cmd {
         let command = batch.command(&self.script_hash, &self.partitions[partition].names, sender, number);
         #[cfg(test)]

@@ -6,7 +6,7 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -147,6 +147,10 @@ impl Lane {
                 *repays = true;
             }
         }
+        // While the ledger is locked, so that a debt is always to be seen in one or the other.
+        if !batch.calls.is_empty() {
+            self.shared.partitions[self.partition].batches_out.fetch_add(1, SeqCst);
+        }
     }
 
     fn attempt(&mut self, flight: usize, command: Cmd, pause: Duration) {
@@ -208,6 +212,7 @@ impl Lane {
         };
         flight.batch.replay(reply.states, moment, rule, |key, state| shared.local.learn(key, state, moment));
         (flight.sent, flight.repays, flight.failures, self.late_calls) = (None, false, 0, 0);
+        shared.partitions[self.partition].batches_out.fetch_sub(1, SeqCst);
         let was_stuck = flight.stuck.take().is_some();
         if !shared.partitions[self.partition].answered.swap(true, Relaxed) || was_stuck {
             shared.health.recover();

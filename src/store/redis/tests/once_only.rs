@@ -146,3 +146,38 @@ async fn a_caller_that_goes_away_is_charged_all_the_same() {
     assert!(futures_util::FutureExt::now_or_never(take(&scene.store, Charge::new(scene.limit, 5))).is_none());
     scene.settles_at(85).await;
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_late_denial_shows_that_a_quota_is_exhausted() {
+    let scene = Scene::new(daily(100), true).await;
+    take(&scene.witness, Charge::new(scene.limit, 85)).await;
+    scene.proxy.set(Flow::Pass, Flow::Hold);
+    // Denied here too, so no repayment follows whose reply would bring the news.
+    assert!(!scene.hurried(95).await.unwrap().passed);
+    scene.proxy.set(Flow::Pass, Flow::Pass);
+    eventually("the reply arrives", async || scene.store.shared.is_settled(0)).await;
+    scene.outage().await;
+    assert_eq!(scene.hurried(1).await.unwrap().outcomes[0].balance, 4);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_that_stops_pays_what_it_owes_first() {
+    let scene = Scene::new(daily(100), true).await;
+    for number in 0..2_000_u128 {
+        scene.store.shared.local.stand_in(&[Key(number.to_le_bytes())], &[Charge::new(scene.limit, 1)]);
+    }
+    scene.store.finish(Duration::from_secs(30)).await;
+    assert_eq!(scene.redis.buckets().len(), 2_001);
+}
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_replica_that_stops_does_not_wait_for_a_redis_that_is_away() {
+    let scene = Scene::new(daily(100), true).await;
+    scene.outage().await;
+    scene.hurried(5).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(30), scene.store.finish(Duration::MAX)).await.unwrap();
+    assert_eq!(scene.store.shared.local.owing_buckets(), 1);
+}
