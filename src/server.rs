@@ -120,6 +120,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
 
     let grace = stop.wait(&health, settings.drain_delay).await;
     let unfinished_connections = acceptor.close(grace).await;
+    limiter.store().finish(grace).await;
     watch.finish();
     if let Some(tracer) = tracer {
         tracer.finish().await;

@@ -60,6 +60,13 @@ impl Store {
         }
     }
 
+    /// Once calls have ceased, writes what is outstanding, taking at most `patience`.
+    pub async fn finish(&self, patience: Duration) {
+        if let Self::Redis(store) = self {
+            store.finish(patience).await;
+        }
+    }
+
     /// The buckets held in this process.
     pub fn memory(&self) -> &Arc<MemoryStore> {
         match self {
