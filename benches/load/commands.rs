@@ -53,7 +53,7 @@ pub fn run() {
     fs::write(path("rules.yaml"), rule_file(&["key: ip, rate_limit: {rate: 10/min, burst: 5}".to_owned()])).unwrap();
     for lines in [1_000, 3_000_000] {
         write_access_log(&path("log"), lines).unwrap();
-        let args = ["simulate", "--rules", &path("rules.yaml"), "--descriptor", "ip={client}", &path("log")];
+        let args = ["simulate", "--rules", &path("rules.yaml"), "--descriptor", "ip=remote_address", &path("log")];
         command(&format!("simulate, {lines} lines"), &args);
     }
 }

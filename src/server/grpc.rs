@@ -13,7 +13,7 @@ use tonic::Status;
 use tonic::body::Body;
 use tonic::codegen::BoxFuture;
 use tonic_reflection::server::Builder as Reflection;
-use tower_service::Service;
+use tower::Service;
 
 use super::health::Health;
 use super::traces::Tracer;
