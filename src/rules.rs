@@ -22,6 +22,7 @@ use std::sync::OnceLock;
 use std::time::Duration;
 
 use foldhash::HashMap;
+use smallvec::SmallVec;
 
 use self::compile::Compiler;
 use self::diagnosis::Catalog;
@@ -60,8 +61,8 @@ pub struct Rule {
     /// The way to it, such as `plan=pro/api_key`.
     pub path: String,
     pub source: Source,
-    /// Empty where the rule sets no limit.
-    pub limits: Vec<RuleLimit>,
+    /// Empty where the rule sets no limit. The first is inline, which saves a cache miss among many rules.
+    pub limits: RuleLimits,
     pub shadow: bool,
     pub quota_mode: bool,
     /// The names of the limits that this rule drops from a call.
@@ -75,6 +76,8 @@ pub struct Rule {
     parent: Option<RuleId>,
     key: Box<str>,
 }
+
+pub type RuleLimits = SmallVec<[RuleLimit; 1]>;
 
 #[derive(Debug)]
 pub struct RuleLimit {

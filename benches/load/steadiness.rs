@@ -15,8 +15,8 @@ use crate::throughput::Target;
 
 const CALLS_PER_SECOND: u32 = 20_000;
 
-pub fn time_calls(title: &str, target: &Target, shape: &Shape, time: Duration) {
-    let report = target.load(shape, Pace::Fixed(CALLS_PER_SECOND, time));
+pub fn time_calls(title: &str, target: &Target, shape: &Shape, rate: u32, time: Duration) {
+    let report = target.load(shape, Pace::Fixed(rate, time));
     let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|quantile| report.latency_micros(quantile));
     println!("{title:<24} p50 {p50:>5} µs  p99 {p99:>5} µs  p99.9 {p999:>5} µs  max {max:>6} µs  {} lost", report.lost);
 }
@@ -36,7 +36,8 @@ fn while_repeating(interval: Duration, mut chore: impl FnMut() + Send, work: imp
 }
 
 pub fn latency(options: &Options) {
-    let (time, second) = (options.time(), Duration::from_secs(1));
+    let second = Duration::from_secs(1);
+    let measure = |title, target: &Target| time_calls(title, target, &shapes::ONE, CALLS_PER_SECOND, options.time());
     let many_rules = rule_file(&exact_rules(10_000)) + "  - {key: user, rate_limit: {rate: 1/day, burst: 1000000}}\n";
     let warm = |rules: &str, args: &[&str], keys| {
         let target = Target::choose(options, rules, args);
@@ -44,25 +45,25 @@ pub fn latency(options: &Options) {
         target
     };
     let target = warm(&many_rules, &[], KEYS);
-    time_calls("undisturbed", &target, &shapes::ONE, time);
+    measure("undisturbed", &target);
     let Some(server) = &target.server else { return };
 
     let reload = || server.process.signal(Signal::HUP);
-    while_repeating(second, reload, || time_calls("reloading 10,000 rules", &target, &shapes::ONE, time));
+    while_repeating(second, reload, || measure("reloading 10,000 rules", &target));
     let scrape = || {
         let body = http().get(server.url("/metrics")).call().unwrap().into_body();
         io::copy(&mut body.into_reader(), &mut io::sink()).unwrap();
     };
-    while_repeating(second, scrape, || time_calls("scraping 10,000 rules", &target, &shapes::ONE, time));
+    while_repeating(second, scrape, || measure("scraping 10,000 rules", &target));
     drop(target);
 
     let short_lived = rule_file(&["key: user, rate_limit: {rate: 1/4s, burst: 1000}".to_owned()]);
-    time_calls("sweeping 1,000,000", &warm(&short_lived, &[], 10 * KEYS), &shapes::ONE, time);
+    measure("sweeping 1,000,000", &warm(&short_lived, &[], 10 * KEYS));
 
     let folder = tempfile::tempdir().unwrap();
     let state = folder.path().join("state").display().to_string();
     let target = warm(&shapes::LASTING.rule_file(), &["--state-file", &state, "--state-interval", "1s"], 10 * KEYS);
-    time_calls("saving 1,000,000", &target, &shapes::ONE, time);
+    measure("saving 1,000,000", &target);
 }
 
 /// Nobody scrapes, each call has a new key, and the rules change every second and a half.

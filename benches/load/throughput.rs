@@ -1,13 +1,14 @@
 //! Calls a second, and bytes a bucket.
 
-use std::process::Command;
 use std::time::Duration;
 
 use crate::Options;
 use crate::generator::{self, Pace, Report};
 use crate::machine::{cpu_time, on_server_cores, resident_bytes};
 use crate::shapes::{self, KEYS, Shape};
-use crate::support::{Process, Server, free_port};
+use crate::support::{Server, redis::Redis};
+
+const REDIS_CALLS_PER_SECOND: u32 = 5_000;
 
 /// A server under test, and the processes that count as part of it.
 pub struct Target {
@@ -46,13 +47,15 @@ impl Target {
 
     fn saturate(&self, title: &str, shape: &Shape, time: Duration) {
         self.load(shape, Pace::Saturate(Duration::from_secs(1)));
-        let before = cpu_time(&self.processes);
-        let report = self.load(shape, Pace::Saturate(time));
-        let (calls, cpu) = (report.decided() as f64, cpu_time(&self.processes) - before);
-        let (per_second, micros) = (calls / report.elapsed.as_secs_f64(), cpu.as_secs_f64() * 1e6 / calls);
+        // The first process is the server, and any others are its store.
+        let cpu = || [&self.processes[..], self.processes.get(1..).unwrap_or_default()].map(cpu_time);
+        let before = cpu();
+        let Report { allowed, denied, lost, elapsed, .. } = self.load(shape, Pace::Saturate(time));
+        let (after, calls) = (cpu(), (allowed + denied) as f64);
+        let [all, store] = [0, 1].map(|part| (after[part] - before[part]).as_secs_f64() * 1e6 / calls);
+        let per_second = calls / elapsed.as_secs_f64();
         println!(
-            "{title:<24} {per_second:>8.0} calls/s {micros:>7.2} µs CPU/call {:>9} denied {} lost",
-            report.denied, report.lost
+            "{title:<24} {per_second:>8.0} calls/s {all:>7.2} µs CPU/call {store:>6.2} in Redis {denied:>8} denied {lost} lost"
         );
     }
 }
@@ -74,25 +77,26 @@ pub fn on_two_threads(options: &Options) {
 }
 
 pub fn on_redis(options: &Options) {
-    let start = |shape: &Shape| {
-        let port = free_port().to_string();
-        let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.0.1", "--port", &port, "--save", ""]);
-        let mut redis = on_server_cores(1, || Process::start(&mut command));
-        redis.wait_for_line("Ready to accept connections");
-        let mut target = Target::start(&shape.rule_file(), 1, &["--redis", &format!("redis://127.0.0.1:{port}")]);
-        target.processes.push(redis.id());
-        (target, redis)
+    let start = |shape: &Shape, is_cluster| {
+        let nodes = on_server_cores(1, || if is_cluster { Redis::cluster(false) } else { vec![Redis::start()] });
+        let url = if is_cluster { nodes[0].cluster_url() } else { nodes[0].url() };
+        let mut target = Target::start(&shape.rule_file(), 1, &["--redis", &url]);
+        target.processes.extend(nodes.iter().map(|node| node.process.id()));
+        (target, nodes)
     };
-    for shape in [shapes::ONE, shapes::THREE].iter().filter(|shape| options.wants(shape)) {
-        let (target, _redis) = start(shape);
-        target.saturate(&format!("{}, Redis", shape.name), shape, options.time());
-        crate::steadiness::time_calls(&format!("{}, Redis", shape.name), &target, shape, options.time());
-        assert_eq!(target.server().metric("spillway_store_fallback_decisions_total", &[]), 0.0);
+    for (store, is_cluster) in [("Redis", false), ("Cluster", true)] {
+        for shape in [shapes::ONE, shapes::THREE].iter().filter(|shape| options.wants(shape)) {
+            let ((target, _nodes), title) = (start(shape, is_cluster), format!("{}, {store}", shape.name));
+            target.saturate(&title, shape, options.time());
+            if !is_cluster {
+                crate::steadiness::time_calls(&title, &target, shape, REDIS_CALLS_PER_SECOND, options.time());
+            }
+            assert_eq!(target.server().metric("spillway_store_fallback_decisions_total", &[]), 0.0);
+        }
     }
     if options.wants(&shapes::LASTING) {
-        let (target, redis) = start(&shapes::LASTING);
-        report_memory("in Redis", &target, &[redis.id()], 10 * KEYS);
+        let (target, _nodes) = start(&shapes::LASTING, false);
+        report_memory("in Redis", &target, &target.processes[1..], 10 * KEYS);
     }
 }
 

@@ -52,10 +52,11 @@ struct Details {
 #[derive(Default)]
 pub struct Counts {
     allowed: AtomicU64,
+    /// Beside `allowed`, since most calls touch just these two.
+    spent: AtomicU64,
     denied: AtomicU64,
     shadow_denied: AtomicU64,
     near_limit: AtomicU64,
-    spent: AtomicU64,
     pub hits: Hits,
 }
 

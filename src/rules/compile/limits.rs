@@ -3,10 +3,10 @@
 use foldhash::HashMap;
 
 use crate::limit::{Boundaries, Limit, Period, Quota, Rate, UnitLimits};
-use crate::rules::RuleLimit;
 use crate::rules::problem::{Report, Source};
 use crate::rules::schema::{Count, LimitSpec, RuleSpec, Text};
 use crate::rules::spelling::quoted;
+use crate::rules::{RuleLimit, RuleLimits};
 
 #[derive(Debug, thiserror::Error)]
 enum Mistake {
@@ -49,13 +49,13 @@ impl Mistake {
 }
 
 /// Returns the rule's limits, and the names that they replace.
-pub fn compile(rule: &RuleSpec, unit_limits: UnitLimits, report: &mut Report) -> (Vec<RuleLimit>, Vec<String>) {
+pub fn compile(rule: &RuleSpec, unit_limits: UnitLimits, report: &mut Report) -> (RuleLimits, Vec<String>) {
     let stacked = rule.rate_limits.as_deref().unwrap_or_default();
     if rule.rate_limit.is_some() && !stacked.is_empty() {
         report.error(rule.node.line_of("rate_limit"), Mistake::BothForms);
     }
     let specs = || rule.rate_limit.iter().chain(stacked);
-    let mut limits = Vec::with_capacity(specs().count());
+    let mut limits = RuleLimits::with_capacity(specs().count());
     let mut lines = HashMap::default();
     for spec in specs().filter(|spec| !spec.flawed) {
         match limit(spec, unit_limits, report) {

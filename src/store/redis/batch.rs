@@ -94,14 +94,13 @@ impl Batch {
     }
 
     /// Does as the script did, from the `states` that it found, and gives each call its ruling. That empties the
-    /// batch. `learn` then gets each state that changed, unless `rule` returned false for a call that touched it.
+    /// batch. Returns each bucket that changed, unless `rule` returned false for a call that touched it.
     pub fn replay(
         &mut self,
         mut states: Vec<State>,
         moment: Moment,
         mut rule: impl FnMut(&mut Call, &mut Ruling) -> bool,
-        mut learn: impl FnMut(Key, State),
-    ) {
+    ) -> (Vec<Key>, Vec<State>) {
         let mut worth_learning = vec![None; states.len()];
         let mut steps = self.steps.iter().map(|step| step.key as usize);
         for call in &mut self.calls {
@@ -117,15 +116,12 @@ impl Batch {
                 *worth_learning[at].get_or_insert(true) &= trusted;
             }
         }
-        for ((key, state), worth_learning) in self.keys.drain(..).zip(states).zip(worth_learning) {
-            if worth_learning == Some(true) {
-                learn(key, state);
-            }
-        }
         self.calls.clear();
         self.positions.clear();
         self.charges.clear();
         self.steps.clear();
+        let buckets = self.keys.drain(..).zip(states).zip(worth_learning);
+        buckets.filter_map(|(bucket, worth_learning)| worth_learning?.then_some(bucket)).unzip()
     }
 }
 

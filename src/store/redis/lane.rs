@@ -210,7 +210,8 @@ impl Lane {
             }
             is_news
         };
-        flight.batch.replay(reply.states, moment, rule, |key, state| shared.local.learn(key, state, moment));
+        let (keys, states) = flight.batch.replay(reply.states, moment, rule);
+        shared.local.learn(&keys, &states, moment);
         (flight.sent, flight.repays, flight.failures, self.late_calls) = (None, false, 0, 0);
         shared.partitions[self.partition].batches_out.fetch_sub(1, SeqCst);
         let was_stuck = flight.stuck.take().is_some();

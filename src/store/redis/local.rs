@@ -44,12 +44,18 @@ impl Local {
         self.ledgers.iter().map(|ledger| ledger.lock().len()).sum()
     }
 
-    /// Remembers a state that Redis has just settled.
-    pub fn learn(&self, key: Key, state: State, moment: Moment) {
-        if state.denied_for > 0 {
+    /// Remembers states that Redis has just settled.
+    pub fn learn(&self, keys: &[Key], states: &[State], moment: Moment) {
+        /// Enough for their cache misses to overlap, without holding many locks.
+        const AT_ONCE: usize = 4;
+        if states.iter().any(|state| state.denied_for > 0) {
             self.last_denial.fetch_max(moment.local_steady, Relaxed);
         }
-        self.mirror.update(&[key], |states, _| states.fill(moment.localize(state)));
+        for (keys, states) in keys.chunks(AT_ONCE).zip(states.chunks(AT_ONCE)) {
+            self.mirror.update(keys, |known, _| {
+                known.iter_mut().zip(states).for_each(|(known, &state)| *known = moment.localize(state));
+            });
+        }
     }
 
     /// Denies a call that Redis would deny too, and that would change nothing there. Other replicas only spend, so a

@@ -15,7 +15,7 @@ pub struct Redis {
     pub port: u16,
     /// For a Cluster's gossip, or for TLS.
     pub second_port: u16,
-    process: Process,
+    pub process: Process,
     folder: TempDir,
 }
 
