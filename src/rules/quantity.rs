@@ -223,4 +223,21 @@ mod tests {
             assert_eq!(count(text), expected, "{text}");
         }
     }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded(1_024))]
+
+        #[test]
+        fn any_text_is_refused_or_gives_a_limit_that_can_be_counted(
+            text in "[-+ ]?[0-9]{0,22}([.,_][0-9]{0,22})?(e[-+]?[0-9]{1,3})?( ?(/|per) ?[0-9.]{0,12} ?(s|ms|m|h|Day|months|year|é)?)?|.{0,12}",
+        ) {
+            assert!(!count(&text).is_ok_and(|count| count > MAX_COUNT));
+            _ = (delay(&text), unit(&text));
+            if let Ok(written) = rate(&text) {
+                assert!(written.count <= MAX_COUNT);
+                assert_eq!(written.rate.tokens() == 0, written.count == 0);
+                assert!(written.rate.quota(written.unit).period.micros() > 0);
+            }
+        }
+    }
 }

@@ -17,8 +17,9 @@ use super::Key;
 use crate::bucket::{self, Charge, State, Verdict};
 use crate::clock::{Clock, Now};
 
-/// At most this many buckets share a shard, on average, when the store is full. Scanning them takes microseconds.
-const SHARD_SIZE: usize = 2_048;
+/// At most this many buckets share a shard, on average, when the store is full. Larger shards would take too long to
+/// scan, and more of them would crowd the cache.
+const SHARD_SIZE: usize = 8_192;
 
 pub struct MemoryStore {
     shards: Box<[Mutex<Shard>]>,

@@ -78,7 +78,7 @@ fn a_checked_bucket_is_kept_for_an_hour_though_full() {
 
 #[test]
 fn a_flood_of_new_keys_neither_frees_limited_clients_nor_locks_newcomers_out() {
-    for max_buckets in [10, 1_000, 10_000] {
+    for max_buckets in [10, 1_000, 20_000] {
         let (store, _) = store(max_buckets);
         let (heavy, denied) = (0, 1);
         store.take(&[key(heavy)], &[charge(10, 9)]);
