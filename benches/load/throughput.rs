@@ -87,10 +87,11 @@ pub fn on_redis(options: &Options) {
     for (store, is_cluster) in [("Redis", false), ("Cluster", true)] {
         for shape in [shapes::ONE, shapes::THREE].iter().filter(|shape| options.wants(shape)) {
             let ((target, _nodes), title) = (start(shape, is_cluster), format!("{}, {store}", shape.name));
-            target.saturate(&title, shape, options.time());
+            // Before saturating, which leaves Redis a mass of keys to expire.
             if !is_cluster {
                 crate::steadiness::time_calls(&title, &target, shape, REDIS_CALLS_PER_SECOND, options.time());
             }
+            target.saturate(&title, shape, options.time());
             assert_eq!(target.server().metric("spillway_store_fallback_decisions_total", &[]), 0.0);
         }
     }

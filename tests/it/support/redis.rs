@@ -37,8 +37,15 @@ impl Redis {
 
     pub fn replica_of(master: &Self) -> Self {
         let replica = Self::with(&format!("replicaof 127.0.0.1 {}", master.port));
-        replica.wait_for_info("replication", "master_link_status:up");
+        master.wait_until_streaming_to(&replica);
         replica
+    }
+
+    /// The link is up as much as a second before a master starts to pass its writes on.
+    fn wait_until_streaming_to(&self, replica: &Self) {
+        replica.wait_for_info("replication", "master_link_status:up");
+        self.run::<()>("FLUSHALL");
+        replica.wait_for_info("commandstats", "cmdstat_flushall");
     }
 
     /// A Sentinel that watches `master` as `main`, and knows its replica.
@@ -68,7 +75,7 @@ impl Redis {
         if let Some(replica) = nodes.get(3) {
             let replicate = format!("CLUSTER REPLICATE {}", nodes[0].id());
             wait_until("the replica knows its master", || replica.try_run::<()>(&replicate).is_ok());
-            replica.wait_for_info("replication", "master_link_status:up");
+            nodes[0].wait_until_streaming_to(replica);
         }
         let is_formed = |node: &Self| {
             let info = node.run::<String>("CLUSTER INFO");
