@@ -41,6 +41,10 @@ impl Exporter {
         for result in ["success", "failure"] {
             counter!(RELOADS, "result" => result).increment(0);
         }
+        describe_counter!(CALL_ERRORS, "Calls answered with an error.");
+        for cause in ["invalid", "store"] {
+            counter!(CALL_ERRORS, "cause" => cause).increment(0);
+        }
         Ok(Self(handle))
     }
 

@@ -78,7 +78,7 @@ impl RateLimitService for Decider {
 #[cold]
 fn count_error(error: &limiter::Error) {
     let cause = if matches!(error, limiter::Error::Store(_)) { "store" } else { "invalid" };
-    metrics::counter!(description: "Calls answered with an error.", CALL_ERRORS, "cause" => cause).increment(1);
+    metrics::counter!(CALL_ERRORS, "cause" => cause).increment(1);
 }
 
 static GRPC_TIMEOUT: http::HeaderName = http::HeaderName::from_static("grpc-timeout");
