@@ -1,7 +1,6 @@
 //! Serving one gRPC connection: tonic's services on h2 directly, so that the calls of one read share one write.
 
 use std::future::poll_fn;
-use std::hash::BuildHasher;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::Poll;
@@ -169,7 +168,7 @@ impl Endpoint {
 
 /// Ends after `max_age`, give or take a tenth, so that connections opened together do not all close together.
 async fn grow_old(max_age: Option<Duration>) {
-    let spread = (std::hash::RandomState::new().hash_one(()) % 200) as f64 / 1_000.0;
+    let spread = fastrand::f64() / 5.0;
     sleep(max_age.map_or(Duration::MAX, |age| age.saturating_add(age.mul_f64(spread)) - age / 10)).await;
 }
 
