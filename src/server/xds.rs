@@ -21,6 +21,9 @@ const MAX_RESPONSE_BYTES: usize = 64 << 20;
 const SHORTEST_BACKOFF: Duration = Duration::from_millis(10);
 /// Some servers answer a NACK by sending the same rules again at once.
 const PAUSE_BEFORE_REPEATED_NACK: Duration = Duration::from_secs(1);
+/// A server says nothing to a client that has its version. One that restarted may give the last version to new rules,
+/// and go-control-plane gives the empty version to a snapshot with none, so a later stream claims neither.
+const STALE_VERSION: &str = "stale";
 
 pub struct XdsSettings {
     pub server: Remote,
@@ -62,7 +65,6 @@ pub async fn follow(settings: XdsSettings, reloads: Arc<Reloads>) {
 impl Subscription {
     async fn stream(&mut self) -> Result<(), Failure> {
         let (requests, mut queued) = mpsc::channel(1);
-        // Each stream starts with no version, because a server that restarts may give an old one to new rules.
         let mut request = self.first_request();
         requests.send(request.clone()).await?;
         let server = &self.settings.server;
@@ -96,7 +98,8 @@ impl Subscription {
             metadata: Some(Struct { fields: fields.collect() }),
             user_agent_name: "spillway".into(),
         };
-        DiscoveryRequest { node: Some(node), type_url: resources::TYPE_URL.into(), ..DiscoveryRequest::default() }
+        let version_info = if self.last.is_some() { STALE_VERSION } else { "" }.into();
+        DiscoveryRequest { version_info, node: Some(node), type_url: resources::TYPE_URL.into(), ..Default::default() }
     }
 
     /// Returns why the rules were refused, if they were.

@@ -132,7 +132,7 @@ fn bad_rules_are_nacked_and_the_last_good_ones_stay() {
 
 #[test]
 #[ignore = "needs grpcio"]
-fn a_restarted_server_is_followed_though_it_reuses_a_version() {
+fn a_restarted_server_is_followed_though_it_reuses_a_version_or_has_none() {
     let control = ControlPlane::new();
     let server = control.subscriber(&["--xds-headers", "x-team=a%20b", "--xds-node-metadata", "zone=west"]);
     assert_eq!(health(&server), 503);
@@ -149,6 +149,11 @@ fn a_restarted_server_is_followed_though_it_reuses_a_version() {
     let peer = control.start(&[]);
     wait_for_ack(&peer, "1");
     assert_eq!((limit(&server), server.metric("spillway_xds_connected", &[])), (Some(20), 1.0));
+
+    drop(peer);
+    control.publish("", json!([]));
+    let _peer = control.start(&[]);
+    wait_until("the rules are gone", || limit(&server).is_none());
 }
 
 #[test]

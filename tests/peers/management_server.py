@@ -3,7 +3,8 @@
 Usage: management_server.py PORT SNAPSHOT [CA CERTIFICATE KEY]
 
 It serves the JSON file SNAPSHOT, {"version": ..., "resources": [...]}, and prints each request as a line of JSON.
-Like go-control-plane, it answers whenever a request's version is not the snapshot's, even after a NACK.
+Like go-control-plane, it answers whenever a request's version is not the snapshot's, even after a NACK, and
+it does not keep to one order of resources.
 """
 
 import itertools
@@ -68,7 +69,7 @@ class Discovery(ads_pb2_grpc.AggregatedDiscoveryServiceServicer):
             response = discovery_pb2.DiscoveryResponse(
                 version_info=snapshot["version"], type_url=request.type_url, nonce=nonce
             )
-            for resource in snapshot["resources"]:
+            for resource in snapshot["resources"][:: 1 if int(nonce) % 2 else -1]:
                 response.resources.add().Pack(json_format.ParseDict(resource, self.config()))
             yield response
 

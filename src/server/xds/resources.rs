@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use prost::Message;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
 use prost_types::Any;
 use serde_json::Value;
@@ -41,13 +42,11 @@ fn document(resource: &Any) -> Result<Value, Failure> {
     Ok(message.serialize_with_options(serde_json::value::Serializer, &options)?)
 }
 
-/// Tells whether the server has sent the same rules again.
+/// Tells whether the server has sent the same rules again. go-control-plane shuffles them each time.
 pub fn digest(resources: &[Any]) -> blake3::Hash {
-    let mut hasher = blake3::Hasher::new();
-    for part in resources.iter().flat_map(|resource| [resource.type_url.as_bytes(), &resource.value]) {
-        hasher.update(&part.len().to_le_bytes()).update(part);
-    }
-    hasher.finalize()
+    let mut hashes: Vec<[u8; 32]> = resources.iter().map(|one| blake3::hash(&one.encode_to_vec()).into()).collect();
+    hashes.sort_unstable();
+    blake3::hash(hashes.as_flattened())
 }
 
 #[cfg(test)]
