@@ -19,6 +19,8 @@ struct Members {
     by_rank: BTreeMap<Rank, (usize, CancellationToken)>,
     used: usize,
     turns: u64,
+    /// The rank with which the newest member joined.
+    newcomer: Rank,
 }
 
 /// One member's share, returned on drop.
@@ -41,21 +43,30 @@ impl Roster {
         let rank = (false, members.turns);
         members.by_rank.insert(rank, (share, evict));
         members.used += share;
+        members.newcomer = rank;
         Ticket { roster: Arc::clone(self), rank }
     }
 
+    /// Spares the newest member, which may not have had its chance yet.
     pub fn evict_one(&self) {
         let mut members = self.members.lock();
-        let less = members.used.saturating_sub(1);
-        members.evict_down_to(less);
+        if let Some(&rank) = members.by_rank.keys().find(|&&rank| rank != members.newcomer) {
+            members.evict(rank);
+        }
     }
 }
 
 impl Members {
     fn evict_down_to(&mut self, capacity: usize) {
         while self.used > capacity
-            && let Some((_, (share, evict))) = self.by_rank.pop_first()
+            && let Some(&rank) = self.by_rank.keys().next()
         {
+            self.evict(rank);
+        }
+    }
+
+    fn evict(&mut self, rank: Rank) {
+        if let Some((share, evict)) = self.by_rank.remove(&rank) {
             self.used -= share;
             evict.cancel();
         }

@@ -1,4 +1,4 @@
-//! Restarts, stalls and reconnections behind a real Envoy, under load.
+//! Restarts, stalls and reconnections under load, most behind a real Envoy.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{self, TryRecvError};
@@ -8,7 +8,8 @@ use rustix::process::Signal;
 use serde_json::json;
 
 use crate::support::envoy::Bootstrap;
-use crate::support::{Envoy, Server, free_port, wait_until};
+use crate::support::frames::{Connection, grpc_body};
+use crate::support::{Envoy, Server, free_port, request, wait_until};
 
 const ROOMY: &str = "{domain: edge, descriptors: [{key: remote_address, rate_limit: {rate: 1000000/s}}]}";
 const CLOSED: &str = "{domain: edge, descriptors: [{key: remote_address, rate_limit: {rate: 0/s}}]}";
@@ -76,18 +77,36 @@ fn a_rolling_restart_of_two_replicas_fails_no_request() {
 fn the_connection_survives_a_stall_and_its_resets() {
     let server = Server::start(CLOSED, &[]);
     let mut bootstrap = Bootstrap::new(server.grpc_port());
-    bootstrap.filter()["timeout"] = json!("0.02s");
+    bootstrap.filter().as_object_mut().unwrap().remove("timeout");
     bootstrap.filter()["failure_mode_deny"] = json!(false);
     let envoy = bootstrap.start();
     wait_until("requests are limited", || envoy.status(&[]) == 429);
 
     let before = envoy.stat("spillway.upstream_rq_timeout");
     server.process.signal(Signal::STOP);
-    // Each of the 16 clients times out at least 15 times, which takes 300 ms or more.
+    // At Envoy's default of 20 ms, 15 timeouts for each of the 16 clients take 300 ms or more.
     under_load(&envoy, 16, || {
         wait_until("calls time out", || envoy.stat("spillway.upstream_rq_timeout") >= before + 240)
     });
     server.process.signal(Signal::CONT);
     wait_until("requests are limited again", || envoy.status(&[]) == 429);
     assert_eq!(envoy.stat("spillway.upstream_cx_total"), 1);
+}
+
+/// 300 ms at 20,000 calls a second, which is more than the tests can drive through Envoy.
+#[test]
+fn the_connection_survives_thousands_of_resets_that_arrive_at_once() {
+    let (server, body) = (Server::start(ROOMY, &[]), grpc_body(&request("edge", &["remote_address=a"])));
+    let mut connection = Connection::open(server.address("grpc"));
+    for _stall in 0..3 {
+        connection.call("remote_address=a");
+        server.process.signal(Signal::STOP);
+        for _ in 0..6_000 {
+            let stream = connection.frames.call(&body, true);
+            connection.frames.reset(stream);
+        }
+        connection.flush().unwrap();
+        server.process.signal(Signal::CONT);
+    }
+    connection.call("remote_address=a");
 }

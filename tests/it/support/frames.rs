@@ -1,12 +1,18 @@
 //! HTTP/2 written by hand, for clients that must be faster or ruder than a library allows.
 
+use std::io::{self, Read, Write};
+use std::net::TcpStream;
+
 use prost::Message;
+
+use super::{PATIENCE, request};
 
 pub const DATA: u8 = 0;
 pub const HEADERS: u8 = 1;
 pub const SETTINGS: u8 = 4;
 pub const END_STREAM: u8 = 1;
 const END_HEADERS: u8 = 4;
+const RST_STREAM: u8 = 3;
 const WINDOW_UPDATE: u8 = 8;
 const MAX_PAYLOAD: usize = 16_384;
 
@@ -48,6 +54,12 @@ impl Frames {
         self.push(WINDOW_UPDATE, 0, 0, &bytes.to_be_bytes());
     }
 
+    /// As Envoy does when a call times out.
+    pub fn reset(&mut self, stream: u32) {
+        const INTERNAL_ERROR: u32 = 2;
+        self.push(RST_STREAM, 0, stream, &INTERNAL_ERROR.to_be_bytes());
+    }
+
     /// Sends a call's headers and `body`, and returns its stream.
     pub fn call(&mut self, body: &[u8], whole: bool) -> u32 {
         /// HPACK's numbers for POST and http, then for the headers that the first call added to its table.
@@ -67,6 +79,54 @@ impl Frames {
             self.push(DATA, if whole && parts.peek().is_none() { END_STREAM } else { 0 }, stream, part);
         }
         stream
+    }
+}
+
+/// A client that, unlike a library's, never reconnects.
+pub struct Connection {
+    pub frames: Frames,
+    socket: TcpStream,
+}
+
+impl Connection {
+    pub fn open(address: &str) -> Self {
+        Self::with_window(address, 65_535)
+    }
+
+    /// Waits for the server to widen the connection's window, since sending over 64 KiB before that is an error.
+    pub fn with_window(address: &str, window: u32) -> Self {
+        let socket = TcpStream::connect(address).unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_write_timeout(Some(PATIENCE)).unwrap();
+        let mut connection = Self { frames: Frames::open(window), socket };
+        connection.flush().unwrap();
+        connection.wait_for(WINDOW_UPDATE, 0);
+        connection
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.socket.write_all(&std::mem::take(&mut self.frames.bytes))
+    }
+
+    /// Asks about a descriptor of the domain `edge`, and waits for the answer's message.
+    #[track_caller]
+    pub fn call(&mut self, descriptor: &str) {
+        let stream = self.frames.call(&grpc_body(&request("edge", &[descriptor])), true);
+        self.flush().expect("the connection is open");
+        self.wait_for(DATA, stream);
+    }
+
+    #[track_caller]
+    fn wait_for(&mut self, kind: u8, stream: u32) {
+        loop {
+            let mut head = [0; 9];
+            self.socket.read_exact(&mut head).expect("the connection is open");
+            let length = u32::from_be_bytes([0, head[0], head[1], head[2]]);
+            self.socket.read_exact(&mut vec![0; length as usize]).unwrap();
+            if head[3] == kind && head[5..] == stream.to_be_bytes() {
+                return;
+            }
+        }
     }
 }
 
