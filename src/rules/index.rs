@@ -5,7 +5,10 @@ mod clues;
 mod networks;
 mod pattern;
 mod patterns;
+mod places;
+mod scan;
 mod sieve;
+mod sketch;
 
 use std::hash::BuildHasher;
 
@@ -15,10 +18,9 @@ use hashbrown::HashTable;
 use ipnet::IpNet;
 use smallvec::SmallVec;
 
-pub use self::automaton::Automata;
 use self::networks::Networks;
 pub use self::networks::parse_network;
-pub use self::pattern::{BadRegex, Pattern, parse_regex};
+pub use self::pattern::{Automata, BadRegex, Pattern, parse_regex};
 pub use self::patterns::Draft;
 use self::patterns::Patterns;
 use crate::call::Entry;

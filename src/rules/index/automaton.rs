@@ -1,8 +1,5 @@
 //! Runs regular expressions in linear time.
 
-use std::sync::Arc;
-
-use foldhash::HashMap;
 use regex_automata::dfa::{Automaton as _, StartKind, dense};
 use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::util::prefilter::Prefilter;
@@ -25,33 +22,27 @@ pub enum Automaton {
 }
 
 impl Automaton {
-    pub fn new(regexes: &[Hir]) -> Result<Self, BadRegex> {
+    pub fn new(regex: &Hir) -> Result<Self, BadRegex> {
+        let lazy = || {
+            let config = meta::Config::new().utf8_empty(false).which_captures(WhichCaptures::Implicit);
+            let built =
+                meta::Builder::new().configure(config.nfa_size_limit(Some(NFA_BYTES_PER_REGEX))).build_from_hir(regex);
+            built.ok().map(Self::Lazy)
+        };
+        Self::table(std::slice::from_ref(regex)).or_else(lazy).ok_or(BadRegex::TooLarge)
+    }
+
+    /// Several regexes share a table or nothing: a lazy automaton's time and memory grow with their number squared.
+    pub fn table(regexes: &[Hir]) -> Option<Self> {
         let room = |bytes_per_regex: usize| Some(MAX_BYTES.min(bytes_per_regex * regexes.len()));
         let (nfa_room, room) = (room(NFA_BYTES_PER_REGEX), room(TABLE_BYTES_PER_REGEX));
-        let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
-        let nfa = thompson::Compiler::new()
-            .configure(config.nfa_size_limit(nfa_room))
-            .build_many_from_hir(regexes)
-            .map_err(|_| BadRegex::TooLarge)?;
+        let config = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None).nfa_size_limit(nfa_room);
+        let nfa = thompson::Compiler::new().configure(config).build_many_from_hir(regexes).ok()?;
         let is_floating = !nfa.is_always_start_anchored();
         let prefilter = is_floating.then(|| Prefilter::from_hirs_prefix(MatchKind::LeftmostFirst, regexes)).flatten();
         let config = dense::Config::new().start_kind(StartKind::Unanchored).prefilter(prefilter);
-        match dense::Builder::new()
-            .configure(config.dfa_size_limit(room).determinize_size_limit(room))
-            .build_from_nfa(&nfa)
-        {
-            Ok(table) => Ok(Self::Table(table.into())),
-            Err(_) => meta::Builder::new()
-                .configure(
-                    meta::Config::new()
-                        .utf8_empty(false)
-                        .which_captures(WhichCaptures::Implicit)
-                        .nfa_size_limit(nfa_room),
-                )
-                .build_many_from_hir(regexes)
-                .map(Self::Lazy)
-                .map_err(|_| BadRegex::TooLarge),
-        }
+        let config = config.dfa_size_limit(room).determinize_size_limit(room);
+        Some(Self::Table(dense::Builder::new().configure(config).build_from_nfa(&nfa).ok()?.into()))
     }
 
     /// The first expression that matches, and where a match of it ends.
@@ -64,22 +55,7 @@ impl Automaton {
         }
     }
 
-    pub fn finds_soonest_end(&self) -> bool {
+    pub fn is_table(&self) -> bool {
         matches!(self, Self::Table(_))
-    }
-}
-
-/// Builds each automaton once. Large sets of regexes mostly differ in their literal ends, which need none.
-#[derive(Default)]
-pub struct Automata(HashMap<String, Arc<Automaton>>);
-
-impl Automata {
-    pub fn get(&mut self, regex: &Hir) -> Result<Arc<Automaton>, BadRegex> {
-        // `Display` would not do: it writes `(?:a+)?` as it does `a+?`.
-        let text = format!("{regex:?}");
-        if let Some(built) = self.0.get(&text) {
-            return Ok(built.clone());
-        }
-        Ok(self.0.entry(text).or_insert(Automaton::new(std::slice::from_ref(regex))?.into()).clone())
     }
 }

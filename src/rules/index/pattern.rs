@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
+use foldhash::HashMap;
 use memchr::memmem;
 use regex_syntax::hir::{self, Dot, Hir, HirKind, Look};
 use smallvec::{SmallVec, smallvec};
 
-use super::automaton::{Automata, Automaton};
+use super::automaton::Automaton;
+use super::scan::Scan;
+use super::sketch::{self, Step};
 
 #[derive(Debug, thiserror::Error)]
 pub enum BadRegex {
@@ -47,18 +50,40 @@ pub struct Pattern {
 #[derive(Clone, Debug)]
 enum Part {
     Literal(Box<[u8]>),
-    Regex(Arc<Automaton>),
+    Regex(Arc<Compiled>),
+}
+
+#[derive(Debug)]
+struct Compiled {
+    automaton: Automaton,
+    sketch: Vec<Step>,
+}
+
+/// Compiles each part once. Large sets of regexes mostly differ in their literals, which need no compiling.
+#[derive(Default)]
+pub struct Automata(HashMap<String, Arc<Compiled>>);
+
+impl Automata {
+    fn get(&mut self, regex: &Hir) -> Result<Arc<Compiled>, BadRegex> {
+        // `Display` would not do: it writes `(?:a+)?` as it does `a+?`.
+        let text = format!("{regex:?}");
+        if let Some(built) = self.0.get(&text) {
+            return Ok(built.clone());
+        }
+        // The automaton comes first, since it refuses what is too large.
+        let compiled = Compiled { automaton: Automaton::new(regex)?, sketch: sketch::of(regex) };
+        Ok(self.0.entry(text).or_insert(compiled.into()).clone())
+    }
 }
 
 impl Part {
     /// What follows the match that ends soonest, which leaves the most for the next part.
     fn skip<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {
-        value.get(
-            match self {
-                Self::Literal(literal) => memmem::find(value, literal)? + literal.len(),
-                Self::Regex(automaton) => automaton.find(value)?.offset(),
-            }..,
-        )
+        let end = match self {
+            Self::Literal(literal) => memmem::find(value, literal)? + literal.len(),
+            Self::Regex(regex) => regex.automaton.find(value)?.offset(),
+        };
+        value.get(end..)
     }
 
     fn literal(&self) -> Option<&[u8]> {
@@ -82,8 +107,7 @@ impl Pattern {
         )
     }
 
-    /// Splits the regex at each `.*`. A search for the part after one skips through a long value many times faster
-    /// than an automaton walks it, which matters when a value is made to look like thousands of rules at once.
+    /// Splits the regex at each `.*`, which leaves parts that are plain text, or that many regexes share.
     pub fn regex(regex: &Hir, automata: &mut Automata) -> Result<Self, BadRegex> {
         let unsplit =
             |automata: &mut Automata| Ok(Self::new(&[], smallvec![Part::Regex(automata.get(&whole(regex))?)], &[]));
@@ -105,7 +129,8 @@ impl Pattern {
                 HirKind::Empty | HirKind::Look(_) => {}
                 HirKind::Literal(literal) => parts.push(Part::Literal(literal.0.clone())),
                 _ => match automata.get(&stretch)? {
-                    automaton if automaton.finds_soonest_end() => parts.push(Part::Regex(automaton)),
+                    part if part.automaton.is_table() => parts.push(Part::Regex(part)),
+                    // Only a table finds the match that ends soonest.
                     _ => return unsplit(automata),
                 },
             }
@@ -114,9 +139,24 @@ impl Pattern {
     }
 
     pub fn matches(&self, value: &[u8]) -> bool {
-        let (prefix, suffix) = self.ends.split_at(self.prefix_length);
-        let between = value.strip_prefix(prefix).and_then(|rest| rest.strip_suffix(suffix));
+        let between = self.between_ends(value);
         between.and_then(|between| self.parts.iter().try_fold(between, |rest, part| part.skip(rest))).is_some()
+    }
+
+    /// True wherever [`Self::matches`] is, and elsewhere only if a sketch is loose.
+    pub fn may_match<'a>(&'a self, scan: &mut Scan<'a>) -> bool {
+        let Some(between) = self.between_ends(scan.value) else { return false };
+        let (start, end) = (self.prefix_length, self.prefix_length + between.len());
+        let reached = self.parts.iter().try_fold(start, |from, part| match part {
+            Part::Literal(literal) => scan.after_literal(literal, from),
+            Part::Regex(regex) => scan.after_sketch(&regex.sketch, from..end),
+        });
+        reached.is_some_and(|reached| reached <= end)
+    }
+
+    fn between_ends<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {
+        let (prefix, suffix) = self.ends.split_at(self.prefix_length);
+        value.strip_prefix(prefix)?.strip_suffix(suffix)
     }
 
     /// Whether it is made of literals and gaps that take anything, as every wildcard is.

@@ -1,19 +1,25 @@
 //! The first, in file order, of many wildcards or many regexes that matches a value.
 //!
 //! One automaton for all of them would have too many states, so a [`Sieve`] picks the few that are worth trying.
-//! Regexes that it cannot tell apart, having the same literals or none, do share an automaton.
+//! Regexes that it cannot tell apart, having the same literals or none, do share an automaton. Where a long value
+//! leaves too many to try, a [`Scan`] rules them out first.
 
 use foldhash::HashMap;
 use regex_syntax::hir::Hir;
 
-use super::automaton::{Automata, Automaton};
+use super::automaton::Automaton;
 use super::clues::{self, Clue};
 use super::pattern::whole;
+use super::scan::Scan;
 use super::sieve::Sieve;
-use super::{BadRegex, Pattern, RuleId};
+use super::{Automata, BadRegex, Pattern, RuleId};
 
 /// Up to this many patterns are quicker to try in turn.
 const FEW: usize = 8;
+/// A scan pays off for a value longer than this,
+const SHORT_VALUE: usize = 256;
+/// if trying each candidate could read more bytes than this in all.
+const SHORT_WALK: usize = 1 << 17;
 
 /// A pattern, with what it takes to index it.
 #[derive(Debug)]
@@ -46,7 +52,7 @@ pub struct Patterns {
 #[derive(Debug)]
 struct Crowd {
     automaton: Automaton,
-    rules: Vec<RuleId>,
+    positions: Vec<u32>,
 }
 
 impl Patterns {
@@ -60,17 +66,9 @@ impl Patterns {
         drafts.sort_unstable_by_key(|(id, _)| *id);
         if drafts.len() > FEW {
             let mut sifted: Vec<_> = drafts.iter().map(|(_, draft)| Some(&draft.clues[..])).collect();
-            let mut alike: HashMap<&[Clue], Vec<usize>> = HashMap::default();
-            for (position, (_, draft)) in drafts.iter().enumerate().filter(|(_, (_, draft))| draft.regex.is_some()) {
-                alike.entry(&draft.clues).or_default().push(position);
-            }
-            for positions in alike.values().filter(|positions| positions.len() > FEW) {
-                let members = || positions.iter().map(|&position| &drafts[position]);
-                let regexes: Vec<_> = members().filter_map(|(_, draft)| draft.regex.as_ref()).map(whole).collect();
-                let Ok(automaton) = Automaton::new(&regexes) else { continue };
-                let rules = members().map(|(id, _)| *id).collect();
-                self.crowds.insert(positions[0] as u32, Crowd { automaton, rules });
-                positions[1..].iter().for_each(|&position| sifted[position] = None);
+            self.crowds = crowds(&drafts);
+            for &follower in self.crowds.values().flat_map(|crowd| &crowd.positions[1..]) {
+                sifted[follower as usize] = None;
             }
             self.sieve = Sieve::new(&sifted);
         }
@@ -86,18 +84,53 @@ impl Patterns {
         let Some(sieve) = &self.sieve else {
             return self.members.iter().find(|(_, pattern)| pattern.matches(value)).map(|(id, _)| *id);
         };
+        let candidates = sieve.candidates(value);
+        let is_costly = value.len() > SHORT_VALUE && value.len() * candidates.len() > SHORT_WALK;
+        let position = if is_costly { self.scan(&candidates, value) } else { self.try_each(&candidates, value) };
+        position.map(|position| self.members[position as usize].0)
+    }
+
+    fn try_each(&self, candidates: &[u32], value: &[u8]) -> Option<u32> {
         let mut first = None;
-        for position in sieve.candidates(value) {
-            let (id, pattern) = &self.members[position as usize];
-            if first.is_some_and(|first| first < *id) {
+        for &position in candidates {
+            // A crowd's match may be a later member than the candidates still to come.
+            if first.is_some_and(|first| first < position) {
                 break;
             }
             let found = match self.crowds.get(&position) {
-                Some(crowd) => crowd.automaton.find(value).map(|found| crowd.rules[found.pattern().as_usize()]),
-                None => pattern.matches(value).then_some(*id),
+                Some(crowd) => crowd.automaton.find(value).map(|found| crowd.positions[found.pattern().as_usize()]),
+                None => self.pattern(position).matches(value).then_some(position),
             };
             first = first.into_iter().chain(found).min();
         }
         first
     }
+
+    fn scan(&self, candidates: &[u32], value: &[u8]) -> Option<u32> {
+        let mut positions = candidates.to_vec();
+        positions
+            .extend(candidates.iter().filter_map(|at| self.crowds.get(at)).flat_map(|crowd| &crowd.positions[1..]));
+        positions.sort_unstable();
+        let mut scan = Scan::new(value);
+        positions.into_iter().find(|&at| self.pattern(at).may_match(&mut scan) && self.pattern(at).matches(value))
+    }
+
+    fn pattern(&self, position: u32) -> &Pattern {
+        &self.members[position as usize].1
+    }
+}
+
+/// Gathers the regexes that have the same clues, where they are many and fit in one table.
+fn crowds(drafts: &[(RuleId, Draft)]) -> HashMap<u32, Crowd> {
+    let mut alike: HashMap<&[Clue], Vec<(u32, &Hir)>> = HashMap::default();
+    for (position, (_, draft)) in (0..).zip(drafts) {
+        if let Some(regex) = &draft.regex {
+            alike.entry(&draft.clues).or_default().push((position, regex));
+        }
+    }
+    let crowds = alike.into_values().filter(|members| members.len() > FEW).filter_map(|members| {
+        let (positions, regexes): (Vec<_>, Vec<_>) = members.into_iter().map(|(at, regex)| (at, whole(regex))).unzip();
+        Some((positions[0], Crowd { automaton: Automaton::table(&regexes)?, positions }))
+    });
+    crowds.collect()
 }

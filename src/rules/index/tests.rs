@@ -6,6 +6,8 @@ use ipnet::IpNet;
 use proptest::{collection::vec, prelude::*, sample::select};
 use serde_json::{Value, json};
 
+use super::scan::Scan;
+use super::{Automata, Pattern, parse_regex};
 use crate::call::{Descriptor, Entry};
 use crate::limit::UnitLimits;
 use crate::rules::RuleSet;
@@ -106,6 +108,65 @@ const REGEX_PIECES: &[&str] = &[
 
 const GAPPED_PIECES: &[&str] = &[".*", ".+", "(.*?)", "a", "/b", "b+", "(ab/|b)", "[a1]{2}", "a?"];
 
+/// Those whose sketch matches just what they do.
+const TIGHT_PIECES: &[&str] = &[
+    ".*",
+    ".*",
+    ".+",
+    "a",
+    "b",
+    "ab",
+    "/",
+    "(?i:a)",
+    "a*",
+    "[ab]+",
+    "[^/]*",
+    "(a|b/|)",
+    ".{0,70}",
+    "[^1]{65}",
+    "(a/){1,3}",
+    r"\b",
+    "(^a|b)",
+    "$",
+];
+const LOOSE_PIECES: &[&str] = &[".*", "a", "/", "[^/]+", "(a+/)*", r"(\bb|a1?)+", r"(?u:\w)", "(?u:[^a])+", r"(?u:\b)"];
+
+/// Stretches of one character, which cross the words of a scan.
+fn stretched_values() -> impl Strategy<Value = Vec<Vec<u8>>> {
+    let character = select(vec![&b"a"[..], b"a", b"b", b"/", b"A", b"1", b"\xff", "é".as_bytes()]);
+    let stretch = (character, select(&[1, 1, 1, 2, 31, 63, 64, 65, 128])).prop_map(|(one, count)| one.repeat(count));
+    vec(vec(stretch, 0..7).prop_map(|stretches| stretches.concat()), 30)
+}
+
+fn compiled(regexes: &[String]) -> Vec<Pattern> {
+    let mut automata = Automata::default();
+    regexes.iter().map(|text| Pattern::regex(&parse_regex(text).unwrap(), &mut automata).unwrap()).collect()
+}
+
+proptest! {
+    #![proptest_config(crate::testing::seeded(24))]
+
+    #[test]
+    fn a_scan_rules_out_just_what_does_not_match(texts in vec(joined(TIGHT_PIECES, 1..5), 12), values in stretched_values()) {
+        let patterns = compiled(&texts);
+        for value in &values {
+            let mut scan = Scan::new(value);
+            for (text, pattern) in texts.iter().zip(&patterns) {
+                prop_assert_eq!(pattern.may_match(&mut scan), pattern.matches(value), "{} on {}", text, value.escape_ascii());
+            }
+        }
+    }
+
+    #[test]
+    fn a_loose_sketch_rules_out_no_match(texts in vec(joined(LOOSE_PIECES, 1..5), 4), values in stretched_values()) {
+        for (text, pattern) in texts.iter().zip(compiled(&texts)) {
+            for value in values.iter().filter(|value| pattern.matches(value)) {
+                prop_assert!(pattern.may_match(&mut Scan::new(value)), "{} on {}", text, value.escape_ascii());
+            }
+        }
+    }
+}
+
 proptest! {
     #![proptest_config(crate::testing::seeded(48))]
 
@@ -161,6 +222,40 @@ fn a_regex_too_intricate_for_a_table_still_matches_long_values() {
     assert_eq!(find(&b"ab".repeat(30_000)), None);
     assert_eq!(find(&b"ba".repeat(30_000)), Some(0));
     assert_eq!(find(&[&b"a".repeat(60_000)[..], b"c"].concat()), Some(1));
+}
+
+#[test]
+fn a_long_value_with_the_clues_of_every_rule_matches_the_right_one() {
+    const RULES: usize = 200;
+    // `#` is a rule's number. The value is a long run of letters, every rule's bait, and an ending.
+    for (field, shape, bait, ending, expected) in [
+        ("regex", r"[a-z]+-#-\d+", "-#-", "", None),
+        ("regex", r"[^!]+-#-\d+", "-#-", "-17-1", Some(17)),
+        ("regex", r"(?i).*\bbot#\b.*", "bot#x", " BOT150 bot17", Some(17)),
+        ("regex", r".*<#>\d{0,9}!.*", "<#>0123456789!", "<150>012345678!", Some(150)),
+        ("regex", r".*<#>(ab)+!.*", "<#>abba!", "<150>abab!", Some(150)),
+        ("value", "*<#>*(#)*", "<#>(#", "", None),
+        ("value", "*<#>*(#)*", "<#>(#", "(150)(17)", Some(17)),
+        ("value", "*<#>*>", "<#", "<17>", None),
+    ] {
+        let numbered = |text: &'static str| (0..RULES).map(move |number| text.replace('#', &number.to_string()));
+        let value = "a".repeat(45_000) + &numbered(bait).collect::<String>() + ending;
+        assert_eq!(
+            indexed(field, &numbered(shape).collect::<Vec<_>>())(value.as_bytes()),
+            expected,
+            "{shape} {ending}"
+        );
+    }
+}
+
+#[test]
+fn regexes_with_no_clues_keep_their_order_among_others_on_a_long_value() {
+    let clueless = (1..20).rev().map(|digits| format!(r".*\d{{{digits}}}"));
+    let texts: Vec<_> =
+        [".*a.*b.*c".into()].into_iter().chain(clueless).chain([".*a.*", ".*b.*"].map(Into::into)).collect();
+    let find = indexed("regex", &texts);
+    assert_eq!(find(("ab".repeat(30_000) + "123").as_bytes()), Some(17));
+    assert_eq!(find("ab".repeat(30_000).as_bytes()), Some(20));
 }
 
 #[test]
