@@ -68,7 +68,8 @@ impl Pool {
     }
 
     async fn connect(&self, address: &Address) -> Result<MultiplexedConnection, Failure> {
-        let mut session = RedisConnectionInfo::default().set_db(self.database.into());
+        // Naming the library takes `CLIENT SETINFO`, which the documented ACL refuses and Redis then logs.
+        let mut session = RedisConnectionInfo::default().set_db(self.database.into()).set_skip_set_lib_name();
         if let Some(username) = &self.login.username {
             session = session.set_username(username);
         }

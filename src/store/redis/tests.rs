@@ -1,6 +1,7 @@
 //! The store against real servers, on an injected clock.
 
 mod arithmetic;
+mod clocks;
 mod floods;
 mod once_only;
 mod proxy;
