@@ -14,6 +14,7 @@
 pub mod admin;
 pub mod bucket;
 pub mod call;
+mod chore;
 pub mod cli;
 pub mod clock;
 pub mod limit;

@@ -2,21 +2,27 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::page::Metric;
 use crate::bucket::Outcome;
 
-pub const NAMES: [&str; 5] = [
-    "ratelimit_service_rate_limit_total_hits",
-    "ratelimit_service_rate_limit_within_limit",
-    "ratelimit_service_rate_limit_near_limit",
-    "ratelimit_service_rate_limit_over_limit",
-    "ratelimit_service_rate_limit_shadow_mode",
+const fn metric(name: &'static str) -> Metric {
+    Metric::counter(name, "Hits on a rule, each weighing its hits_addend.")
+}
+
+const KINDS: usize = 5;
+pub const METRICS: [Metric; KINDS] = [
+    metric("ratelimit_service_rate_limit_total_hits"),
+    metric("ratelimit_service_rate_limit_within_limit"),
+    metric("ratelimit_service_rate_limit_near_limit"),
+    metric("ratelimit_service_rate_limit_over_limit"),
+    metric("ratelimit_service_rate_limit_shadow_mode"),
 ];
 
-/// In the order of [`NAMES`].
-pub type HitTotals = [u64; NAMES.len()];
+/// In the order of [`METRICS`].
+pub type HitTotals = [u64; KINDS];
 
 #[derive(Default)]
-pub struct Hits([AtomicU64; NAMES.len()]);
+pub struct Hits([AtomicU64; KINDS]);
 
 impl Hits {
     /// Of a cost that has no room, only the part past the limit is over it. The part past `near_share` of `capacity`,

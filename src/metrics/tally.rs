@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
-use foldhash::{HashMap, HashSet};
+use foldhash::{HashMap, HashSet, HashSetExt};
 use parking_lot::RwLock;
 
 use super::hits::{HitTotals, Hits};
 use crate::call::{Descriptor, Entry};
+use crate::chore;
 use crate::rules::{Domain, RuleLimit, RuleSet};
 
 /// The `rule` of an override that replaces no lone limit.
@@ -77,6 +78,7 @@ impl Tallies {
         let mut known_limits: HashMap<_, _> = previous
             .limits
             .iter()
+            .inspect(|_| chore::give_way())
             .map(|tally| ((&*tally.domain, &*tally.rule, &*tally.path), Arc::clone(tally)))
             .collect();
         let mut tallies = Self { unknown_domain: Arc::clone(&previous.unknown_domain), ..Self::default() };
@@ -84,6 +86,7 @@ impl Tallies {
             let known = known_domains.get(&*domain.name).copied().cloned();
             let domain_tally = known.unwrap_or_else(|| Arc::new(DomainTally::new(&domain.name)));
             for rule in domain.rules() {
+                chore::give_way();
                 for limit in &rule.limits {
                     let (label, path) = (rule.label(limit), if by_path { &rule.path[..] } else { "" });
                     let fresh = || Arc::new(LimitTally::new(&domain_tally.name, label, path));
@@ -115,8 +118,12 @@ impl Tallies {
 
     /// Each tally once, those for overrides included.
     pub fn limits(&self) -> impl Iterator<Item = &LimitTally> {
-        let mut seen = HashSet::default();
-        let distinct = self.limits.iter().filter(move |tally| seen.insert(Arc::as_ptr(tally).addr()));
+        let mut seen = HashSet::with_capacity(self.limits.len());
+        let distinct = self
+            .limits
+            .iter()
+            .inspect(|_| chore::give_way())
+            .filter(move |tally| seen.insert(Arc::as_ptr(tally).addr()));
         distinct.map(Arc::as_ref).chain(self.domains.iter().map(|domain| &domain.overrides))
     }
 }

@@ -35,7 +35,7 @@ impl ReferenceMetrics {
             Ok(super::http::exposition(move || {
                 let loaded = limiter.loaded();
                 let own = exporter.render(&loaded.tallies, limiter.store().memory());
-                reference::render(&loaded.rules, &loaded.tallies, &own, first_loads) + &own
+                reference::render(&loaded.rules, &loaded.tallies, &exporter, first_loads) + &own
             })
             .await)
         };

@@ -7,21 +7,15 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use tokio::runtime::{Builder, Handle, Runtime};
 
-/// On a busy core, a thread this nice gets about a tenth of the time.
-const BACKGROUND_NICENESS: i32 = 10;
+use crate::chore;
+
 /// Enough for upkeep, a reload, a scrape and a save at once; a flood of scrapes then queues rather than multiplies.
 const MAX_BACKGROUND_THREADS: usize = 8;
 
 pub fn control_runtime() -> io::Result<Runtime> {
     let mut builder = Builder::new_current_thread();
     builder.enable_all().thread_name("background").max_blocking_threads(MAX_BACKGROUND_THREADS);
-    // Only Linux gives each thread a priority of its own.
-    if cfg!(target_os = "linux") {
-        builder.on_thread_start(|| {
-            rustix::process::nice(BACKGROUND_NICENESS).ok();
-        });
-    }
-    builder.build()
+    builder.on_thread_start(chore::dedicate_thread).build()
 }
 
 /// One single-threaded runtime for each core serves nearly twice the calls of a runtime that shares work.

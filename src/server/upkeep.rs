@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::chore;
 use crate::limiter::Limiter;
 use crate::metrics::Exporter;
 
@@ -18,7 +19,10 @@ pub async fn run(limiter: Arc<Limiter>, exporter: Exporter) {
             exporter.fold_samples();
             limiter.free_retired_rules();
             let store = limiter.store().memory();
-            (tick..store.shards()).step_by(TICKS_PER_SWEEP).for_each(|shard| store.sweep(shard));
+            for shard in (tick..store.shards()).step_by(TICKS_PER_SWEEP) {
+                store.sweep(shard);
+                chore::give_way();
+            }
         });
         chores.await.ok();
     }

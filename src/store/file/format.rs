@@ -6,6 +6,7 @@ use bytes::{Buf, BufMut};
 use crc32fast::Hasher;
 
 use crate::bucket::{Kind, State};
+use crate::chore;
 use crate::clock::Now;
 use crate::limit::MAX_COUNT;
 use crate::store::{Key, MemoryStore};
@@ -94,6 +95,7 @@ pub fn write(store: &MemoryStore, out: impl Write) -> io::Result<u64> {
             block.put_u32_le(buckets.len() as u32);
             buckets.iter().for_each(|(key, state)| block.extend_from_slice(&encode(key, state)));
             out.write(&block)?;
+            chore::give_way();
         }
         written += buckets.len() as u64;
     }
