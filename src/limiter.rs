@@ -58,8 +58,8 @@ pub struct Policy {
     pub on_store_failure: OnStoreFailure,
     /// An allowed decision is near its limit once more than this share is spent.
     pub near_limit: f64,
-    /// Count rules that share a name apart, and weigh hits, as envoyproxy/ratelimit does.
-    pub tally_by_path: bool,
+    /// Also count as envoyproxy/ratelimit's metrics need: hits by their weight, and rules that share a name apart.
+    pub reference_metrics: bool,
 }
 
 impl Default for Policy {
@@ -70,7 +70,7 @@ impl Default for Policy {
             unit_limits: UnitLimits::default(),
             on_store_failure: OnStoreFailure::default(),
             near_limit: 0.8,
-            tally_by_path: false,
+            reference_metrics: false,
         }
     }
 }
@@ -124,7 +124,7 @@ impl Limiter {
 
     /// Puts `rules` in force. Balances and counters carry over.
     pub fn install(&self, rules: RuleSet) {
-        let tallies = Tallies::new(&rules, &self.loaded().tallies, self.policy.tally_by_path);
+        let tallies = Tallies::new(&rules, &self.loaded().tallies, self.policy.reference_metrics);
         let replaced = self.loaded.swap(Arc::new(Loaded { rules, tallies }));
         self.retired.lock().push(replaced);
         self.free_retired_rules();
@@ -159,45 +159,33 @@ impl Limiter {
         let time_to_spare = call.timeout.map_or(u64::MAX, |timeout| micros(timeout.saturating_sub(DEADLINE_MARGIN)));
         plan.delay_at_most(if permit.is_some() { time_to_spare } else { 0 });
 
-        let verdict = if plan.charges.is_empty() {
-            Verdict { passed: true, ..Verdict::default() }
-        } else {
-            match self.store.take(&plan.keys, &plan.charges, call.timeout).await {
-                Ok(verdict) => verdict,
-                Err(unavailable) => return self.decide_without_store(call, &plan, &loaded, unavailable),
+        let verdict = self.store.take(&plan.keys, &plan.charges, call.timeout).await;
+        let decision = match (verdict, self.policy.on_store_failure) {
+            (Ok(verdict), _) => {
+                self.record_limits(call, &plan, &verdict, &loaded.tallies);
+                Decision::new(call, &plan, &verdict, permit, &self.policy)
             }
+            (Err(unavailable), OnStoreFailure::Error) => return Err(unavailable.into()),
+            (Err(_), choice) => Decision::blind(call, &plan, choice != OnStoreFailure::Deny),
         };
-        let decision = Decision::new(call, &plan, &verdict, permit, &self.policy);
-        self.record(call, &plan, &verdict, &loaded.tallies);
-        loaded.tallies.domain(plan.domain).count_call(decision.allowed);
+        self.record_call(call, &plan, decision.allowed, &loaded.tallies);
         Ok(decision)
     }
 
-    fn decide_without_store(
-        &self,
-        call: &Call,
-        plan: &Plan,
-        loaded: &Loaded,
-        cause: Unavailable,
-    ) -> Result<Decision, Error> {
-        let decision = match self.policy.on_store_failure {
-            OnStoreFailure::Error => return Err(cause.into()),
-            OnStoreFailure::Deny => Decision::blind(call, plan, false),
-            OnStoreFailure::Allow | OnStoreFailure::Local => Decision::blind(call, plan, true),
-        };
-        loaded.tallies.domain(plan.domain).count_call(decision.allowed);
-        Ok(decision)
-    }
-
-    /// Tells the counters and the observer what each limit decided.
-    fn record(&self, call: &Call, plan: &Plan, verdict: &Verdict, tallies: &Tallies) {
+    fn record_call(&self, call: &Call, plan: &Plan, allowed: bool, tallies: &Tallies) {
         let domain = tallies.domain(plan.domain);
+        domain.count_call(allowed);
         for &position in &plan.unmatched {
             domain.count_unmatched();
             if let Some(observer) = &self.observer {
                 observer.unmatched(&call.domain, &call.descriptors[usize::from(position)]);
             }
         }
+    }
+
+    /// Tells the counters and the observer what each limit decided.
+    fn record_limits(&self, call: &Call, plan: &Plan, verdict: &Verdict, tallies: &Tallies) {
+        let domain = tallies.domain(plan.domain);
         for claim in &plan.claims {
             let descriptor = &call.descriptors[usize::from(claim.descriptor)];
             let tally = claim.limit.map_or(domain.overrides(), |limit| tallies.limit(limit));
@@ -205,15 +193,15 @@ impl Limiter {
             tally.with_counts(descriptor, shown, |counts| {
                 let Some(charge) = claim.charge else { return counts.count_allowed(false) };
                 let outcome @ Outcome { had_room, taken, balance, .. } = verdict.outcomes[charge];
-                if self.policy.tally_by_path && !descriptor.refund {
-                    let capacity = plan.charges[charge].limit.capacity;
+                let capacity = plan.charges[charge].limit.capacity;
+                if self.policy.reference_metrics && !descriptor.refund {
                     counts.hits.count(claim.cost, outcome, capacity, self.policy.near_limit, claim.shadow);
                 }
                 // Descriptors on one bucket share a charge, so each counts its own part.
                 counts.count_spent(taken.min(claim.cost));
                 if had_room {
-                    let capacity = plan.charges[charge].limit.capacity as f64;
-                    return counts.count_allowed(capacity - balance as f64 > capacity * self.policy.near_limit);
+                    let spent = capacity as f64 - balance as f64;
+                    return counts.count_allowed(spent > capacity as f64 * self.policy.near_limit);
                 }
                 counts.count_denied(claim.shadow);
                 if let Some(observer) = &self.observer {

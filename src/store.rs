@@ -47,9 +47,9 @@ impl Store {
         timeout: Option<Duration>,
     ) -> Result<Verdict, Unavailable> {
         match self {
+            _ if charges.is_empty() => Ok(Verdict { passed: true, ..Verdict::default() }),
             Self::Memory(store) => Ok(store.take(keys, charges)),
-            // Boxed, so that its size does not slow down every call to the memory store.
-            Self::Redis(store) => Box::pin(store.take(keys, charges, timeout)).await,
+            Self::Redis(store) => store.take(keys, charges, timeout).await,
         }
     }
 

@@ -140,7 +140,7 @@ impl Args {
                 unit_limits: self.unit_limits,
                 on_store_failure: self.on_store_failure,
                 near_limit: self.near_limit,
-                tally_by_path: reference_metrics.is_some(),
+                reference_metrics: reference_metrics.is_some(),
             },
             answers: self.answers.into(),
             tls: self.tls.into_files(),

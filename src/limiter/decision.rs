@@ -34,7 +34,7 @@ pub struct Status {
     pub name: String,
     /// Whole tokens left; the maximum if unlimited.
     pub remaining: u64,
-    /// Seconds, rounded up: without room, until there is room, else until full.
+    /// Seconds, rounded up: without room, until there is room, or one period if there never will be; else until full.
     pub reset: u64,
 }
 
@@ -133,7 +133,8 @@ impl Status {
         let (remaining, reset) = if outcome.had_room {
             (outcome.balance.max(0) as u64, outcome.until_full)
         } else {
-            (0, outcome.wait.unwrap_or(outcome.until_full))
+            // Where waiting cannot help, 0 would read as "try again now".
+            (0, outcome.wait.or(claim.quota.map(|quota| quota.period.micros())).unwrap_or_default())
         };
         Self {
             over_limit: !outcome.had_room && !claim.shadow,

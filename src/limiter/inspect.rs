@@ -2,7 +2,7 @@
 
 use super::plan::Plan;
 use super::{Limiter, Policy};
-use crate::bucket::{Charge, Outcome, Verdict};
+use crate::bucket::{Charge, Outcome};
 use crate::call::Call;
 use crate::limit::{Limit, MAX_COUNT, Refill};
 use crate::store::{Key, Unavailable};
@@ -67,11 +67,7 @@ impl Limiter {
         for charge in &mut plan.charges {
             *charge = Charge { refund, keep_spending: charge.keep_spending, ..Charge::new(charge.limit, 0) };
         }
-        let verdict = if plan.charges.is_empty() {
-            Verdict::default()
-        } else {
-            self.store.take(&plan.keys, &plan.charges, call.timeout).await?
-        };
+        let verdict = self.store.take(&plan.keys, &plan.charges, call.timeout).await?;
         let limits = plan.claims.iter().map(|claim| {
             let overridden = call.descriptors[usize::from(claim.descriptor)].limit_override;
             let in_words = match (overridden, claim.rule.zip(claim.limit)) {

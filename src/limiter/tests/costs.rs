@@ -37,7 +37,7 @@ fn a_cost_above_the_burst_gets_no_retry_after() {
     let bench = Bench::new(A_AND_B);
     for cost in [11, u64::MAX] {
         let decision = bench.decide(&[costing("a=1", cost)]);
-        assert_eq!((decision.allowed, decision.retry_after), (false, None));
+        assert_eq!((decision.allowed, decision.retry_after, decision.statuses[0].reset), (false, None, 1));
     }
     assert_eq!(bench.drain(&[plain("a=1")]), 10);
 }
