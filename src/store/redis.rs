@@ -17,6 +17,7 @@ mod local;
 mod meters;
 mod names;
 mod pool;
+mod reply;
 mod router;
 mod sentinel;
 mod settings;
@@ -124,25 +125,20 @@ impl RedisStore {
         charges: &[Charge],
         timeout: Option<Duration>,
     ) -> Result<Verdict, Unavailable> {
-        let Some(first) = keys.first() else { return Ok(Verdict { passed: true, ..Verdict::default() }) };
-        let (lanes, Shared { local, health, meters, .. }) = (self.lanes(), &*self.shared);
-        let (partition, until) = (lanes.partition_of(first), call::give_up_time(timeout));
-        if !health.is_down(partition)
-            && let Some(verdict) = local.refuse(keys, charges)
-        {
+        let Shared { local, health, meters, partitions, .. } = &*self.shared;
+        let is_down = keys.first().is_some_and(|key| health.is_down(names::partition_of(key, partitions.len())));
+        if !is_down && let Some(verdict) = local.refuse(keys, charges) {
             return Ok(verdict);
         }
-        let verdict = if keys.iter().all(|key| lanes.partition_of(key) == partition) {
-            lanes.submit(keys.into(), charges.into(), until, Answer::Verdict).await.ok()
-        } else {
-            // A task of its own, so that tokens are given back even if the caller goes away.
-            tokio::spawn(spanning::take(lanes, keys.into(), charges.into(), until)).await.ok().flatten()
-        };
+        let verdict = self.lanes().take(keys, charges, call::give_up_time(timeout));
+        let verdict = verdict.await;
         match verdict {
-            Some(Verdict { fallback: false, .. }) => meters.calls.increment(1),
+            // Reading a balance decides nothing.
+            _ if charges.iter().all(|charge| charge.needs().is_none() && charge.refund == 0) => {}
+            Ok(Verdict { fallback: false, .. }) => meters.calls.increment(1),
             _ => meters.fallback_decisions.increment(1),
         }
-        verdict.ok_or(Unavailable)
+        verdict.map_err(|_| Unavailable)
     }
 
     /// Once calls have ceased, tells Redis what it is still owed, taking at most `patience`.
@@ -203,6 +199,17 @@ impl Shared {
 impl Lanes {
     fn partition_of(&self, key: &Key) -> usize {
         names::partition_of(key, self.inboxes.len())
+    }
+
+    fn take(self: Arc<Self>, keys: &[Key], charges: &[Charge], until: Instant) -> oneshot::Receiver<Verdict> {
+        if keys.windows(2).all(|pair| self.partition_of(&pair[0]) == self.partition_of(&pair[1])) {
+            return self.submit(keys.into(), charges.into(), until, Answer::Verdict);
+        }
+        let (caller, receiver) = oneshot::channel();
+        let verdict = spanning::take(self, keys.into(), charges.into(), until);
+        // A task of its own, so that tokens are given back even if the caller goes away.
+        tokio::spawn(async { verdict.await.map(|verdict| caller.send(verdict).ok()) });
+        receiver
     }
 
     /// `keys` share a partition. The answer comes by `until`, unless Redis gives none and nothing stands in for it.

@@ -8,7 +8,7 @@ use spillway::proto::rls::rate_limit_response::Code;
 use spillway::proto::rls::rate_limit_service_client::RateLimitServiceClient;
 
 use crate::support::redis::Redis;
-use crate::support::{Client, Server, get, request, wait_until};
+use crate::support::{Client, Server, get, request, run, wait_until};
 
 pub const BURST: u32 = 1_000_000;
 const RULES: &str = "{domain: edge, descriptors: [
@@ -138,11 +138,38 @@ fn a_call_stops_waiting_for_a_frozen_redis_before_its_timeout_and_gets_the_chose
         let client = server.client();
         assert!(client.allows("edge", &["api_key=k"]));
         redis.signal(Signal::STOP);
-        let mut call = tonic::Request::new(request("edge", &["api_key=k"]));
+        let mut call = tonic::Request::new(request("edge", &["api_key=k", "unruled=u"]));
         call.set_timeout(Duration::from_millis(600));
         let answer = client.call(call).map(|response| response.overall_code()).map_err(|status| status.code());
         assert_eq!(answer, expected, "{choice}");
         assert_eq!(server.metric("spillway_store_fallback_decisions_total", &[]), 1.0);
+        assert_eq!(server.metric("spillway_unmatched_total", &["edge"]), f64::from(answer.is_ok()), "{choice}");
         redis.signal(Signal::CONT);
     }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn a_user_who_may_not_make_every_kind_of_write_gets_an_outage_and_loses_no_charge() {
+    for command in ["psetex", "setrange"] {
+        let redis = Redis::start();
+        let mut server = replica(&redis.url(), &[]);
+        wait_for_store(&server, true);
+        redis.run::<()>(&format!("ACL SETUSER default -{command}"));
+        assert!(server.client().allows("edge", &["api_key=k"]));
+        server.process.wait_for_line("Redis is unavailable");
+        assert_eq!(redis.run::<usize>("DBSIZE"), 0, "{command}");
+        redis.run::<()>("ACL SETUSER default +@all");
+        wait_until("Redis is charged", || redis.buckets().len() == 1);
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
+fn reading_a_balance_is_no_decision() {
+    let redis = Redis::start();
+    let server = replica(&redis.url(), &[]);
+    wait_for_store(&server, true);
+    assert_eq!(run(&["inspect", "--admin-addr", server.address("admin"), "edge", "api_key=k"]).0, 0);
+    assert_eq!(server.metric("spillway_store_calls_total", &[]), 0.0);
 }

@@ -1,17 +1,17 @@
-//! The calls that one run of the script settles, and the bytes that go to it and come back.
+//! The calls that one run of the script settles, and the command that carries them.
 
 use foldhash::HashMap;
 use redis::Cmd;
+use rmp::encode::{ByteBuf, write_array_len, write_uint};
 use smallvec::SmallVec;
 
 use super::call::{Call, Moment, Ruling};
 use super::names::Names;
-use crate::bucket::{self, Charge, Kind, Role, State};
-use crate::limit::{Boundaries, MAX_COUNT, MICROS_PER_SECOND, Refill};
+use crate::bucket::{self, Charge, Role, State};
+use crate::limit::{Boundaries, MICROS_PER_SECOND, Refill};
 use crate::store::Key;
 
 pub const SCRIPT: &str = include_str!("settle.lua");
-const STATE_SIZE: usize = 39;
 /// How far back to look for an equal charge. Rules repeat within a few; costs may never.
 const RECENT_CHARGES: usize = 16;
 
@@ -29,16 +29,6 @@ pub struct Batch {
 struct Step {
     key: u32,
     charge: u32,
-    is_last: bool,
-}
-
-/// What the script found.
-pub struct Reply {
-    /// Redis's time as it answered.
-    pub answered_at: u64,
-    /// Earlier than that if the batch had run before, and this is its receipt.
-    pub ran_at: u64,
-    pub states: Vec<State>,
 }
 
 impl Batch {
@@ -52,7 +42,7 @@ impl Batch {
     }
 
     pub fn push(&mut self, call: Call) {
-        for (index, (key, charge)) in call.keys.iter().zip(&call.charges).enumerate() {
+        for (key, charge) in call.keys.iter().zip(&call.charges) {
             let key = *self.positions.entry(*key).or_insert_with(|| {
                 self.keys.push(*key);
                 self.keys.len() as u32 - 1
@@ -64,7 +54,7 @@ impl Batch {
                 0
             });
             let charge = (self.charges.len() - 1 - age) as u32;
-            self.steps.push(Step { key, charge, is_last: index + 1 == call.keys.len() });
+            self.steps.push(Step { key, charge });
         }
         self.calls.push(call);
     }
@@ -82,15 +72,20 @@ impl Batch {
         let numbers = self.charges.iter().flat_map(|(charge, expires)| numbers(charge, *expires));
         let mut charges = Vec::with_capacity(144 * self.charges.len());
         numbers.for_each(|number| charges.extend_from_slice(&number.to_le_bytes()));
-        let mut steps = Vec::with_capacity(9 * self.size());
-        for step in &self.steps {
-            // Lua counts from 1.
-            steps.extend_from_slice(&(step.key + 1).to_le_bytes());
-            steps.extend_from_slice(&(step.charge + 1).to_le_bytes());
-            steps.push(step.is_last.into());
-        }
-        command.arg(charges).arg(steps);
+        command.arg(charges).arg(self.packed_steps().as_slice());
         command
+    }
+
+    fn packed_steps(&self) -> ByteBuf {
+        let (mut packed, mut steps) = (ByteBuf::with_capacity(8 * self.size()), self.steps.iter());
+        _ = write_array_len(&mut packed, (self.calls.len() + 2 * self.size()) as u32);
+        for size in self.calls.iter().map(|call| call.keys.len()) {
+            // Lua counts from 1.
+            let places = steps.by_ref().take(size).flat_map(|step| [step.key + 1, step.charge + 1]);
+            // Writing to memory cannot fail.
+            [size as u32].into_iter().chain(places).for_each(|number| _ = write_uint(&mut packed, number.into()));
+        }
+        packed
     }
 
     /// Does as the script did, from the `states` that it found, and gives each call its ruling. That empties the
@@ -160,33 +155,4 @@ fn numbers(charge: &Charge, expires: u32) -> [f64; 18] {
         f64::from(charge.changes_state()),
         f64::from(expires),
     ]
-}
-
-impl Reply {
-    /// `None` unless `found` holds a time and the state of as many `buckets`.
-    pub fn parse(answered_at: u64, found: &[u8], buckets: usize) -> Option<Self> {
-        let (ran_at, states) = found.split_first_chunk()?;
-        let states: Vec<_> = states.chunks(STATE_SIZE).map(parse_state).collect::<Option<_>>()?;
-        (states.len() == buckets).then(|| Self { answered_at, ran_at: f64::from_le_bytes(*ran_at) as u64, states })
-    }
-}
-
-/// Counts are clamped, so that the arithmetic is safe whoever wrote the key.
-fn parse_state(bytes: &[u8]) -> Option<State> {
-    let ([balance, capacity, fraction, updated], &[a, b, c, d, e, f, overridden]) = bytes.as_chunks() else {
-        return None;
-    };
-    let [balance, capacity, fraction, updated] = [*balance, *capacity, *fraction, *updated].map(f64::from_le_bytes);
-    let capacity = (capacity as u64).min(MAX_COUNT);
-    Some(State {
-        balance: (balance as i64).clamp(-(MAX_COUNT as i64), capacity as i64),
-        capacity,
-        fraction,
-        updated: updated as u64,
-        full_at: u32::from_le_bytes([a, b, c, d]),
-        checked_for: u16::from_le_bytes([e, f]),
-        denied_for: 0,
-        // Redis has one clock, so it need not mark windows.
-        kind: if overridden == 0 { Kind::Bucket } else { Kind::Overridden },
-    })
 }

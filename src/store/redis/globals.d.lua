@@ -9,3 +9,5 @@ ARGV = {}
 redis = nil
 ---@type { pack: (fun(format: string, ...: number): string), unpack: (fun(format: string, bytes: string, at?: number): ...: number) }
 struct = nil
+---@type { pack: (fun(value: any): string), unpack: (fun(bytes: string): any) }
+cmsgpack = nil

@@ -16,18 +16,20 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
-use super::batch::{Batch, Reply};
+use super::batch::Batch;
 use super::call::{Call, Caller, Moment, Ruling};
 use super::failure::{Cause, Failure};
 use super::health::Stuck;
 use super::pool::{Pool, SILENCE};
+use super::reply::Reply;
 use super::router::Attempt;
 use crate::clock::Now;
 
 /// More than one, so that a call need not wait out another's round trip.
 const MAX_FLIGHTS: usize = 4;
-/// Charges in one script run, which holds up Redis for under a millisecond.
-const MAX_BATCH: usize = 256;
+/// Charges in one script run, which holds up Redis for a millisecond or two.
+const MAX_BATCH: usize = 512;
+const MAX_GATHERING_ROUNDS: usize = 3;
 /// Repayments in flight at once, so that they leave Redis time for calls.
 const MAX_REPAYMENTS: usize = 128;
 const MAX_QUEUE: usize = 16_384;
@@ -92,6 +94,7 @@ impl Lane {
                     _ => arrivals.drain(..).for_each(|call| self.enqueue(call)),
                 },
             }
+            self.gather(&mut inbox).await;
             if self.shared.health.is_down(self.partition) {
                 self.give_up(|_| true);
             } else {
@@ -100,6 +103,19 @@ impl Lane {
             if let Some(alarm) = self.alarm.filter(|alarm| *alarm != timer.deadline()) {
                 timer.as_mut().reset(alarm);
             }
+        }
+    }
+
+    /// In a rush, takes along the calls that the thread has yet to read. A lone call leaves at once.
+    async fn gather(&mut self, inbox: &mut mpsc::UnboundedReceiver<Call>) {
+        let mut known = 1;
+        for _ in 0..MAX_GATHERING_ROUNDS {
+            if self.queue.len() <= known {
+                return;
+            }
+            known = self.queue.len();
+            tokio::task::yield_now().await;
+            std::iter::from_fn(|| inbox.try_recv().ok()).for_each(|call| self.enqueue(call));
         }
     }
 

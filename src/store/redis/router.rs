@@ -7,9 +7,9 @@ use parking_lot::Mutex;
 use redis::aio::MultiplexedConnection;
 use redis::{Arg, Cmd, ErrorKind::Server, RedisError, RedisResult, ServerErrorKind, Value};
 
-use super::batch::Reply;
 use super::failure::{Cause, Failure};
 use super::pool::Pool;
+use super::reply::Reply;
 use super::sentinel::{self, Master};
 use super::settings::{Address, Settings, Topology};
 

@@ -4,15 +4,16 @@
 -- KEYS     the buckets, then the sender's receipt
 -- ARGV[1]  the batch's number
 -- ARGV[2]  the distinct charges
--- ARGV[3]  for each charge of each call: which bucket, which charge, and whether it is the call's last
+-- ARGV[3]  in MessagePack, for each call: how many charges it has, and for each which bucket and which charge
 
 local STATE, STATE_SIZE = '<ddddI4HB', 39
-local CHARGE, STEP, RECEIPT = '<dddddddddddddddddd', '<I4I4B', '<dd'
+local CHARGE, RECEIPT = '<dddddddddddddddddd', '<dd'
 local BUCKET, MONTHS = 0, 2
 local REQUIRED_GROUP, ALTERNATIVE = -1, 2
 local ALWAYS, IF_CHECKED = 1, 2
 local MAX_COUNT, LAST_SECOND, DAY = 2 ^ 53, 2 ^ 32 - 1, 86400
 local CHECK_MEMORY_SECONDS = 3600
+local NEVER_SEEN, SAME_EXPIRY = ('\0'):rep(STATE_SIZE), 0
 
 -- Locals are faster than globals.
 local call, pack, unpack_from, floor, min, max = redis.call, struct.pack, struct.unpack, math.floor, math.min, math.max
@@ -23,7 +24,7 @@ local time = call('TIME')
 local second, micros = time[1] + 0, time[2] + 0
 local now = second * 1e6 + micros
 
----A missing key's is `false`, until it is filled in below.
+---A missing key's is `false`.
 ---@type string[]
 local stored = call('MGET', unpack(keys, 1, min(#keys, 1000)))
 for key = 1001, #keys do -- `unpack` has a limit, which only a huge call reaches.
@@ -39,6 +40,8 @@ if receipt and #receipt >= 16 then
   end
   receipt_expires = expires
 end
+stored[buckets + 1] = pack('<d', now)
+local reply = cmsgpack.pack(stored)
 
 ---The quotient and remainder of `(a * b + c) / divisor`, even where the product is too large for a double.
 ---@type fun(a: number, b: number, c: number, divisor: number): number, number
@@ -119,15 +122,6 @@ while at <= #ARGV[2] do
   }, next_at
 end
 
-local never_seen = ('\0'):rep(STATE_SIZE)
-for key = 1, buckets do
-  local value = stored[key]
-  if not value or #value ~= STATE_SIZE then
-    stored[key] = never_seen
-  end
-end
-local reply = pack('<d', now) .. table.concat(stored, '', 1, buckets)
-
 ---Microseconds until a bucket has earned `missing` tokens, of which it has `parts` of the first.
 ---A token has `period` parts, of which `tokens` arrive each microsecond.
 ---@type fun(missing: number, parts: number, charge: Charge): number
@@ -136,8 +130,11 @@ local function micros_to_earn(missing, parts, charge)
   return rest > 0 and wait + 1 or wait
 end
 
----Whether there is room, the new state, and the seconds for which that matters.
----@type fun(state: string, charge: Charge, may_take: boolean): boolean, string, number
+---How long the states of this batch matter, at most.
+local longest_seconds = -1
+
+---Whether there is room, the new state, and the milliseconds for which that matters, unless its key knows.
+---@type fun(state: string, charge: Charge, may_take: boolean): boolean, string, number?
 local function settle(state, charge, may_take)
   local balance, counted_against, fraction, updated, full_at, checked_for, overridden = unpack_from(STATE, state)
   local capacity, period, boundary, parts = charge.capacity, charge.period, charge.boundary, 0
@@ -177,95 +174,113 @@ local function settle(state, charge, may_take)
   balance = balance - (taken - charge.refund)
   balance = balance > lowest and balance or lowest
 
+  local wait, was_full_at = 0, full_at
   if balance >= capacity then
     balance, fraction, full_at = capacity, 0, 0
   elseif boundary then
-    full_at = boundary
+    wait, full_at = boundary * 1e6 - now, boundary
   else
-    local rounded_up = micros + micros_to_earn(capacity - balance, parts, charge) + 999999
+    wait = micros_to_earn(capacity - balance, parts, charge)
+    local rounded_up = micros + wait + 999999
     fraction, full_at = parts / period, second + (rounded_up - rounded_up % 1e6) / 1e6
     full_at = full_at < LAST_SECOND and full_at or LAST_SECOND
   end
-  local lifetime = full_at - second > checked_for and full_at - second or checked_for
   state = pack(STATE, balance, capacity, fraction, now, full_at, checked_for, overridden)
-  return has_room, state, lifetime > 1 and lifetime or 1
+
+  local seconds = full_at - second > checked_for and full_at - second or checked_for
+  longest_seconds = seconds > longest_seconds and seconds or longest_seconds
+  if checked_for == 0 and seconds < 2 then
+    -- Most buckets are full again within moments. Forgetting them then keeps Redis small, and so quick.
+    return has_room, state, (wait - wait % 1000) / 1000 + 1
+  end
+  return has_room, state, (checked_for > 0 or full_at ~= was_full_at) and seconds * 1000 or nil
 end
 
----For each bucket that this batch changes.
+---For each bucket that this batch changes: milliseconds, or `SAME_EXPIRY`.
 ---@type table<integer, number>
 local lifetimes = {}
----The call in hand: its buckets, their charges, their states before it, and whether they have room.
----@type integer[], Charge[], string[], boolean[]
-local call_keys, call_charges, before, fits = {}, {}, {}, {}
+---@type integer[]
+local steps = cmsgpack.unpack(ARGV[3])
+---For the call in hand, by place in `steps`: the states before it, and where there is no room.
+---@type table<integer, string>, table<integer, boolean>
+local before, is_short = {}, {}
 
 ---Takes back what the call in hand took, where it turns out not to have been granted.
----@type fun(size: integer)
-local function revise(size)
+---@type fun(first: integer, last: integer)
+local function revise(first, last)
   ---@type table<number, boolean>
   local short_groups = {}
-  for index = 1, size do
-    if not fits[index] then
-      short_groups[call_charges[index].group] = true
+  for step = first, last, 2 do
+    if is_short[step] then
+      short_groups[charges[steps[step + 1]].group] = true
     end
   end
   local has_alternatives, one_has_room = false, false
-  for index = 1, size do
-    if call_charges[index].role == ALTERNATIVE then
-      has_alternatives, one_has_room = true, one_has_room or not short_groups[call_charges[index].group]
+  for step = first, last, 2 do
+    local charge = charges[steps[step + 1]]
+    if charge.role == ALTERNATIVE then
+      has_alternatives, one_has_room = true, one_has_room or not short_groups[charge.group]
     end
   end
   local passed = not short_groups[REQUIRED_GROUP] and (one_has_room or not has_alternatives)
-  for index = 1, size do
-    local key, charge = call_keys[index], call_charges[index]
-    if fits[index] and not charge.inert and (not passed or short_groups[charge.group]) then
-      fits[index], stored[key], lifetimes[key] = settle(before[index], charge, false)
+  for step = first, last, 2 do
+    local key, charge = steps[step], charges[steps[step + 1]]
+    if not is_short[step] and not charge.inert and (not passed or short_groups[charge.group]) then
+      local _, state, lifetime = settle(before[step - first + 1], charge, false)
+      stored[key], lifetimes[key] = state, lifetime or lifetimes[key]
     end
   end
 end
 
-local steps = ARGV[3]
-at = 1
-while at <= #steps do
-  local size, all_fit = 0, true
-  repeat
-    local key, which, is_last, next_at = unpack_from(STEP, steps, at)
-    local charge, state = charges[which], stored[key]
-    local has_room
+local last = 0
+while steps[last + 1] do
+  local first, all_fit = last + 2, true
+  last = first + 2 * steps[last + 1] - 1
+  for step = first, last, 2 do
+    local key, charge = steps[step], charges[steps[step + 1]]
+    local state, has_room, lifetime = stored[key], false, nil
     if charge.inert then
       has_room = charge.needs < -MAX_COUNT
-    elseif state == never_seen then
-      local on_new = charge.on_new or { settle(state, charge, true) }
-      charge.on_new, has_room, stored[key], lifetimes[key] = on_new, on_new[1], on_new[2], on_new[3]
+    elseif state and #state == STATE_SIZE then
+      has_room, stored[key], lifetime = settle(state, charge, true)
+      lifetimes[key] = lifetime or lifetimes[key] or SAME_EXPIRY
     else
-      has_room, stored[key], lifetimes[key] = settle(state, charge, true)
+      local on_new = charge.on_new
+      if not on_new then
+        on_new = { settle(NEVER_SEEN, charge, true) }
+        charge.on_new = on_new
+      end
+      state, has_room, stored[key], lifetimes[key] = NEVER_SEEN, on_new[1], on_new[2], on_new[3]
     end
-    size, at, all_fit = size + 1, next_at, all_fit and has_room
-    call_keys[size], call_charges[size], before[size], fits[size] = key, charge, state, has_room
-  until is_last == 1
+    before[step - first + 1] = state
+    if not has_room then
+      is_short[step], all_fit = true, false
+    end
+  end
   if not all_fit then
-    revise(size)
+    revise(first, last)
   end
 end
 
-local longest_lifetime = 0
-for key = 1, buckets do
-  local lifetime = lifetimes[key] or 0
-  longest_lifetime = lifetime > longest_lifetime and lifetime or longest_lifetime
-end
-if longest_lifetime > 0 then
-  -- The receipt goes first: if Redis refuses writes, it does so before any is made. It lasts while its buckets do.
-  local seconds = min(max(longest_lifetime, receipt_expires - second), DAY)
-  call('SETEX', keys[buckets + 1], seconds, pack(RECEIPT, number, second + seconds) .. reply)
+if longest_seconds >= 0 then
+  -- If Redis refuses either kind of write, it must do so before any is made. This one writes nothing.
+  call('SETRANGE', keys[buckets + 1], '0', '')
+  -- The receipt lasts while its buckets do.
+  local seconds = min(max(longest_seconds, receipt_expires - second, 1), DAY)
+  call('PSETEX', keys[buckets + 1], seconds * 1000, pack(RECEIPT, number, second + seconds) .. reply)
 end
 ---Formatting a number costs more than looking it up.
 ---@type table<number, string>
 local as_text = {}
 for key = 1, buckets do
   local lifetime = lifetimes[key]
-  if lifetime then
+  if lifetime == SAME_EXPIRY then
+    -- As a window's mostly is. Writing in place costs half as much.
+    call('SETRANGE', keys[key], '0', stored[key])
+  elseif lifetime then
     local text = as_text[lifetime] or ('%d'):format(lifetime)
     as_text[lifetime] = text
-    call('SETEX', keys[key], text, stored[key])
+    call('PSETEX', keys[key], text, stored[key])
   end
 end
 return { now, reply }

@@ -15,13 +15,13 @@ use crate::clock::{Clock, Now};
 use crate::limit::MICROS_PER_SECOND;
 use crate::store::MemoryStore;
 
-/// Goes before the script, which then gets its time from `with_time`. Keys expire by the real clock, so they are
-/// given longer than any test takes.
+/// Goes before the script, which then gets its time from `with_time`. Keys expire by the real clock, so each
+/// millisecond of their lives is stretched to an hour.
 const INJECTED_CLOCK: &str = "local redis = { call = function(name, ...)
     if name == 'TIME' then return { ARGV[4], ARGV[5] } end
-    if name ~= 'SETEX' then return redis.call(name, ...) end
-    local key, seconds, value = ...
-    return redis.call(name, key, ('%d'):format(seconds + 600), value)
+    if name ~= 'PSETEX' then return redis.call(name, ...) end
+    local key, millis, value = ...
+    return redis.call(name, key, ('%d'):format(math.min(millis, 1e9) * 3600000), value)
 end }
 ";
 

@@ -184,3 +184,34 @@ async fn a_key_that_holds_something_else_blocks_nothing() {
         assert!(!take(&store, Charge::new(daily(5), 1)).await.fallback);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_key_expires_once_it_holds_nothing_that_matters() {
+    let (redis, clock) = (Redis::start(), ManualClock::at(START));
+    let store = testing::store(&redis.url(), clock.clone(), false);
+    let (tenths, hourly) = (bucket(10, SECOND, 100), Limit::window(5, Unit::Hour.into()));
+    let refund = Charge { refund: 9, ..Charge::new(hourly, 0) };
+    // Each lifetime is in milliseconds, and `None` where the key keeps the expiry that it has.
+    for (time, charge, lifetime) in [
+        (0, Charge::new(tenths, 1), Some(101)),
+        (50_000, Charge::new(tenths, 1), Some(151)),
+        (50_000, Charge::new(tenths, 30), Some(4_000)),
+        (60_000, Charge::new(tenths, 1), None),
+        (60_000, Charge::new(tenths, 100), None),
+        (60_000, Charge::new(tenths, 10), Some(5_000)),
+        (10 * SECOND, Charge::new(hourly, 1), Some(3_590_000)),
+        (20 * SECOND, Charge::new(hourly, 1), None),
+        (30 * SECOND, refund, Some(1)),
+        (3_599 * SECOND + 750_000, Charge::new(hourly, 1), Some(251)),
+        (3_600 * SECOND, Charge { check: true, ..Charge::new(tenths, 0) }, Some(3_600_000)),
+        (3_610 * SECOND, Charge::new(tenths, 1), Some(3_590_000)),
+    ] {
+        clock.set(Now::at(START + time));
+        take(&store, charge).await;
+        let name = &redis.buckets()[0];
+        let hours = u64::try_from(redis.run::<i64>(&format!("TTL {name}"))).ok().map(|seconds| seconds.div_ceil(3_600));
+        assert_eq!(hours, lifetime, "{charge:?} at {time}");
+        redis.run::<()>(&format!("PERSIST {name}"));
+    }
+}
