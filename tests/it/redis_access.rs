@@ -2,11 +2,9 @@
 
 use std::fs;
 
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, IsCa, KeyPair};
-use tempfile::TempDir;
-
 use crate::redis::{replica, wait_for_store};
 use crate::support::Server;
+use crate::support::certificates::{Authority, Identity};
 use crate::support::redis::Redis;
 
 #[track_caller]
@@ -41,6 +39,22 @@ fn a_wrong_or_missing_password_is_reported_as_that_and_never_shown() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_refusal_while_connecting_is_reported_by_its_cause() {
+    for (config, database, cause) in [
+        ("requirepass s3cret", 1, "auth"),
+        ("user default on nopass ~* +@all -select", 1, "auth"),
+        ("databases 2", 2, "config"),
+        ("cluster-enabled yes\ncluster-port SECOND_PORT", 1, "config"),
+    ] {
+        let redis = Redis::with(config);
+        let mut server = replica(&format!("{}/{database}", redis.url()), &[]);
+        let line = server.process.wait_for_line("Redis is unavailable");
+        assert!(line.contains(&format!("cause={cause:?}")), "{line}");
+    }
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn the_documented_acl_suffices_and_a_password_file_is_read_again() {
     let redis = Redis::start();
     let acl = include_str!("../../docs/redis.md").lines().find(|line| line.starts_with("ACL SETUSER")).unwrap();
@@ -48,8 +62,9 @@ fn the_documented_acl_suffices_and_a_password_file_is_read_again() {
     let file = redis.path("password");
     fs::write(&file, "first\r\n").unwrap();
     let args = ["--redis-username", "spillway", "--redis-password-file", file.to_str().unwrap()];
-    let mut server = replica(&redis.url(), &args);
+    let mut server = replica(&format!("{}/1", redis.url()), &args);
     assert_redis_decides(&server);
+    assert_eq!(redis.run::<Vec<redis::Value>>("ACL LOG"), []);
 
     redis.run::<()>("ACL SETUSER spillway resetpass >second");
     redis.run::<()>("CLIENT KILL USER spillway");
@@ -70,43 +85,25 @@ fn sentinels_have_a_password_of_their_own_and_an_unknown_master_is_reported() {
     replica(&url("other"), &["--redis-sentinel-password", "watch"]).process.wait_for_line("no master named \"other\"");
 }
 
-/// Writes `NAME-ca.pem`, and `NAME.pem` and `NAME.key` for localhost under that authority.
-fn issue(folder: &TempDir, name: &str) {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(rcgen::DnType::CommonName, name);
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let leaf = CertificateParams::new(["localhost".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-    for (ending, pem) in [("-ca.pem", authority.pem()), (".pem", leaf.pem()), (".key", key.serialize_pem())] {
-        fs::write(folder.path().join(format!("{name}{ending}")), pem).unwrap();
-    }
-}
-
 #[test]
 #[ignore = "needs redis-server"]
 fn tls_works_with_a_client_certificate_and_a_wrong_one_is_reported_as_that() {
-    let folder = TempDir::new().unwrap();
-    ["right", "wrong"].iter().for_each(|name| issue(&folder, name));
-    let path = |name: &str| folder.path().join(name).display().to_string();
-    let (ca, cert, key) = (path("right-ca.pem"), path("right.pem"), path("right.key"));
-    let redis =
-        Redis::with(&format!("tls-port SECOND_PORT\ntls-ca-cert-file {ca}\ntls-cert-file {cert}\ntls-key-file {key}"));
-    let start = |host: &str, authority: &str, identity: Option<&str>, more: &[&str]| {
-        let mut args = vec![format!("--redis-tls-ca={}-ca.pem", path(authority))];
-        args.extend(identity.map(|name| format!("--redis-tls-cert={}.pem", path(name))));
-        args.extend(identity.map(|name| format!("--redis-tls-key={}.key", path(name))));
-        let args: Vec<_> = args.iter().map(String::as_str).chain(more.iter().copied()).collect();
+    let (right, wrong) = (Authority::new(), Authority::new());
+    let (member, stranger) = (right.issue("spillway"), wrong.issue("spillway"));
+    let redis = Redis::with(&right.redis_config("localhost"));
+    let start = |host: &str, trusted: &Authority, own: Option<&Identity>, more: &[&str]| {
+        let mut args = [&["--redis-tls-ca", &trusted.ca], more].concat();
+        args.extend(own.iter().flat_map(|own| ["--redis-tls-cert", &own.certificate, "--redis-tls-key", &own.key]));
         replica(&format!("rediss://{host}:{}", redis.second_port), &args)
     };
 
-    assert_redis_decides(&start("localhost", "right", Some("right"), &[]));
-    assert_redis_decides(&start("127.0.0.1", "right", Some("right"), &["--redis-tls-skip-hostname-check"]));
+    assert_redis_decides(&start("localhost", &right, Some(&member), &[]));
+    assert_redis_decides(&start("127.0.0.1", &right, Some(&member), &["--redis-tls-skip-hostname-check"]));
     for mut server in [
-        start("127.0.0.1", "right", Some("right"), &[]),
-        start("localhost", "wrong", Some("right"), &["--redis-tls-skip-hostname-check"]),
-        start("localhost", "right", Some("wrong"), &[]),
-        start("localhost", "right", None, &[]),
+        start("127.0.0.1", &right, Some(&member), &[]),
+        start("localhost", &wrong, Some(&member), &["--redis-tls-skip-hostname-check"]),
+        start("localhost", &right, Some(&stranger), &[]),
+        start("localhost", &right, None, &[]),
     ] {
         assert!(server.process.wait_for_line("TLS failed; check the certificates").contains("ERROR"));
     }

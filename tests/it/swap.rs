@@ -84,11 +84,8 @@ fn the_references_forms_for_a_socket_sentinel_and_cluster_reach_redis() {
 #[ignore = "needs openssl and redis-server"]
 fn redis_tls_checks_the_server_and_shows_a_client_certificate() {
     let (authority, stranger) = (Authority::rsa(), Authority::new());
-    let (ca, own, theirs) = (&authority.ca, authority.issue("spillway"), authority.issue("localhost"));
-    let redis = Redis::with(&format!(
-        "tls-port SECOND_PORT\ntls-ca-cert-file {ca}\ntls-cert-file {}\ntls-key-file {}",
-        theirs.certificate, theirs.key
-    ));
+    let (ca, own) = (&authority.ca, authority.issue("spillway"));
+    let redis = Redis::with(&authority.redis_config("localhost"));
     let connect = |host: &str, trust: String| {
         let environment = format!(
             "REDIS_SOCKET_TYPE=tcp REDIS_URL={host}:{} REDIS_TLS=true {trust}
@@ -100,6 +97,8 @@ fn redis_tls_checks_the_server_and_shows_a_client_certificate() {
     let any_name = |ca: &str| format!("REDIS_TLS_CACERT={ca} REDIS_TLS_SKIP_HOSTNAME_VERIFICATION=true");
     for server in [
         connect("localhost", format!("REDIS_TLS_CACERT={ca}")),
+        // A CA of its own needs none from the system.
+        connect("localhost", format!("REDIS_TLS_CACERT={ca} SSL_CERT_FILE=/dev/null")),
         // Envoy Gateway names no CA, and so relies on the system's.
         connect("localhost", format!("SSL_CERT_FILE={ca}")),
         connect("127.0.0.1", any_name(ca)),

@@ -27,14 +27,19 @@ pub enum Cause {
     Other,
 }
 
-/// Errors raised inside a script or a TLS handshake keep their kind only in their text.
-const TELLTALES: [(Cause, &[&str]); 6] = [
-    (Cause::Auth, &["noauth", "wrongpass", "noperm", "unauthenticated", "acl failure", "user executing the script"]),
+/// Errors raised inside a script, a `SELECT` or a TLS handshake keep their kind only in their text. The first wins.
+const TELLTALES: [(Cause, &[&str]); 8] = [
+    (Cause::Auth, &["noauth", "wrongpass", "unauthenticated", "authentication required", "protected mode"]),
+    (Cause::Auth, &["noperm", "no permissions", "acl failure", "user executing the script"]),
     (Cause::Tls, &["certificate", "fatal alert", "corrupt message", " pem", "tls "]),
     (Cause::ReadOnly, &["readonly", "read only"]),
     (Cause::OutOfMemory, &["oom ", "'maxmemory'"]),
     (Cause::Migrating, &["tryagain"]),
-    (Cause::NotReady, &["loading", "clusterdown", "masterdown", "busy", "noreplicas", "misconf"]),
+    (
+        Cause::NotReady,
+        &["loading", "clusterdown", "masterdown", "busy", "noreplicas", "misconf", "max number of clients"],
+    ),
+    (Cause::Config, &["refused to switch database"]),
 ];
 
 impl Failure {

@@ -1,4 +1,4 @@
-//! Certificate authorities for tests, and TLS on Envoy's side.
+//! Certificate authorities for tests, and TLS on Envoy's and Redis's side.
 
 use std::fs;
 use std::process::Command;
@@ -60,6 +60,12 @@ impl Authority {
         let (key, key_pem) = (self.new_key)();
         let certificate = params.signed_by(&key, &self.issuer).unwrap().pem();
         Identity { certificate: write(&self.folder, &certificate), key: write(&self.folder, &key_pem) }
+    }
+
+    /// For a Redis called `name` that speaks TLS on its second port, and trusts this authority.
+    pub fn redis_config(&self, name: &str) -> String {
+        let (ca, Identity { certificate, key }) = (&self.ca, self.issue(name));
+        format!("tls-port SECOND_PORT\ntls-ca-cert-file {ca}\ntls-cert-file {certificate}\ntls-key-file {key}")
     }
 
     /// A `transport_socket` for an Envoy cluster that trusts this authority.
