@@ -4,9 +4,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
-use std::{fs, iter};
 
-use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::transport::{Channel, Endpoint};
 
 use super::Error;
 use super::serve::DEFAULT_GRPC_ADDR;
@@ -15,6 +14,7 @@ use crate::proto::common::{RateLimitDescriptor, rate_limit_descriptor::Entry};
 use crate::proto::rls::rate_limit_response::{Code, DescriptorStatus};
 use crate::proto::rls::rate_limit_service_client::RateLimitServiceClient;
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
+use crate::server::{ClientTls, Remote, root_cause};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -43,14 +43,8 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<ExitCode, Error> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let answer = runtime.block_on(ask(&args)).map_err(|error| {
-        let root = iter::successors(Some(&*error as &dyn std::error::Error), |error| error.source()).last();
-        let cause = match error.downcast_ref::<tonic::Status>() {
-            Some(status) if std::error::Error::source(status).is_none() => status.message().to_owned(),
-            _ => root.map(ToString::to_string).unwrap_or_default(),
-        };
-        format!("no decision from {}: {cause}", args.grpc_addr)
-    })?;
+    let answer = runtime.block_on(ask(&args));
+    let answer = answer.map_err(|error| format!("no decision from {}: {}", args.grpc_addr, root_cause(&error)))?;
     let denied = answer.overall_code() == Code::OverLimit;
     // The exit code is the answer, even if nobody reads the words.
     print(&args.descriptors, &answer, denied).ok();
@@ -58,23 +52,23 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
 }
 
 async fn ask(args: &Args) -> Result<RateLimitResponse, Error> {
-    let scheme = match &args.tls_ca {
-        _ if args.grpc_addr.starts_with("unix:") => "",
-        Some(_) => "https://",
-        None => "http://",
-    };
-    let mut endpoint = Endpoint::from_shared(format!("{scheme}{}", args.grpc_addr))?.connect_timeout(TIMEOUT);
-    if let Some(ca) = &args.tls_ca {
-        let read = |path: &PathBuf| fs::read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()));
-        let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read(ca)?));
-        if let (Some(certificate), Some(key)) = (&args.tls_cert, &args.tls_key) {
-            tls = tls.identity(Identity::from_pem(read(certificate)?, read(key)?));
-        }
-        endpoint = endpoint.tls_config(tls)?;
-    }
     let mut request = tonic::Request::new(request(args));
     request.set_timeout(TIMEOUT);
-    Ok(RateLimitServiceClient::new(endpoint.connect().await?).should_rate_limit(request).await?.into_inner())
+    Ok(RateLimitServiceClient::new(connect(args).await?).should_rate_limit(request).await?.into_inner())
+}
+
+async fn connect(args: &Args) -> Result<Channel, Error> {
+    let scheme = match (args.grpc_addr.starts_with("unix:"), &args.tls_ca) {
+        (true, Some(_)) => return Err("--tls-ca needs HOST:PORT, since a socket has no name to check".into()),
+        (true, None) => return Ok(Endpoint::from_shared(args.grpc_addr.clone())?.connect().await?),
+        (false, Some(_)) => "https",
+        (false, None) => "http",
+    };
+    let url = format!("{scheme}://{}", args.grpc_addr).parse().ok().filter(|url: &http::Uri| url.port().is_some());
+    let url = url.ok_or("write --grpc-addr as HOST:PORT or unix:PATH")?;
+    let identity = args.tls_cert.clone().zip(args.tls_key.clone());
+    let tls = ClientTls { ca: args.tls_ca.clone(), identity, server_name: None };
+    Remote { url, tls, headers: http::HeaderMap::new() }.channel().await
 }
 
 /// The cost goes on the request where it can: on a descriptor it may count as usage, and be charged even if denied.

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -14,6 +14,7 @@ use tracing::warn;
 
 use super::listener::{self, Address, Listener};
 use super::roster::{Roster, Ticket};
+use super::throttle::Throttle;
 
 /// An idle connection costs some tens of kilobytes.
 const MAX_CONNECTIONS: u64 = 10_000;
@@ -22,7 +23,6 @@ const RESERVED_FILES: u64 = 48;
 /// Each serving thread has a runtime, and may have connections to Redis.
 const RESERVED_FILES_PER_THREAD: u64 = 32;
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(5);
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 /// Finds peers that vanished without closing.
 const KEEPALIVE: TcpKeepalive = TcpKeepalive::new().with_time(Duration::from_secs(60));
 
@@ -98,7 +98,7 @@ impl Acceptor {
     }
 
     async fn accept_for_ever(&self, listener: Listener, serve: impl Fn(Peer)) {
-        let mut warned_at = None::<Instant>;
+        let warnings = Throttle::default();
         loop {
             match listener.accept().await {
                 Ok(socket) => {
@@ -107,10 +107,10 @@ impl Acceptor {
                     tokio::task::yield_now().await;
                 }
                 Err(cause) => {
-                    if warned_at.is_none_or(|at| at.elapsed() > WARNING_INTERVAL) {
-                        warned_at = Some(Instant::now());
+                    if warnings.is_due() {
                         warn!(address = %listener.address(), %cause, "cannot accept connections");
                     }
+                    // Linux says so as soon as the last descriptor is taken, whether or not anyone is waiting.
                     if Errno::from_io_error(&cause) == Some(Errno::MFILE) {
                         self.connections.evict_one();
                     }

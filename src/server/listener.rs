@@ -22,10 +22,13 @@ impl FromStr for Address {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        if let Some(path) = text.strip_prefix("unix:") {
-            return Ok(Self::Unix(path.strip_prefix("//").unwrap_or(path).into()));
-        }
         let remedy = "write HOST:PORT, such as 127.0.0.1:8081 or [::]:8081, or unix:PATH";
+        match text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:")) {
+            // Linux would bind such a socket to a name of its own choice.
+            Some("") => return Err(remedy.to_owned()),
+            Some(path) => return Ok(Self::Unix(path.into())),
+            None => {}
+        }
         let found = text.to_socket_addrs().map_err(|cause| format!("{cause}; {remedy}"))?;
         found.min_by_key(SocketAddr::is_ipv6).map(Self::Tcp).ok_or_else(|| remedy.to_owned())
     }

@@ -1,4 +1,4 @@
-//! Calling another server: the xDS management server, or a trace collector.
+//! Calling another server: the xDS management server, a trace collector, or for `ask` a Spillway.
 
 use std::future::ready;
 use std::path::PathBuf;

@@ -2,11 +2,10 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{fs, io};
 
 use arc_swap::ArcSwap;
-use parking_lot::Mutex;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject};
 use rustls::server::WebPkiClientVerifier;
@@ -16,10 +15,9 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{error, info, warn};
 
 use super::acceptor::Io;
+use super::throttle::Throttle;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// A refused Envoy tries again with every request.
-const PAUSE_BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Debug)]
 pub struct TlsFiles {
@@ -41,14 +39,15 @@ pub struct Error {
 pub struct Tls {
     files: TlsFiles,
     config: ArcSwap<ServerConfig>,
-    warned_at: Mutex<Option<Instant>>,
+    /// A refused Envoy tries again with every request.
+    warnings: Throttle,
 }
 
 impl Tls {
     /// Loads the files, and reloads them whenever they change.
     pub fn watch(files: TlsFiles) -> Result<Arc<Self>, Error> {
         let seen = files.contents();
-        let tls = Arc::new(Self { config: ArcSwap::from_pointee(files.load()?), files, warned_at: Mutex::default() });
+        let tls = Arc::new(Self { config: ArcSwap::from_pointee(files.load()?), files, warnings: Throttle::default() });
         tokio::spawn(Arc::clone(&tls).reload_on_change(seen));
         Ok(tls)
     }
@@ -78,18 +77,10 @@ impl Tls {
     pub async fn accept(&self, io: Box<dyn Io>) -> io::Result<Box<dyn Io>> {
         self.handshake(io).await.inspect_err(|cause| {
             // Probes that only open the port fail with other kinds.
-            if cause.kind() == io::ErrorKind::InvalidData && self.may_warn() {
+            if cause.kind() == io::ErrorKind::InvalidData && self.warnings.is_due() {
                 warn!(%cause, "a TLS handshake failed; further failures within a minute are logged at debug level");
             }
         })
-    }
-
-    fn may_warn(&self) -> bool {
-        let mut warned_at = self.warned_at.lock();
-        warned_at.take_if(|time| time.elapsed() >= PAUSE_BETWEEN_WARNINGS);
-        let is_due = warned_at.is_none();
-        warned_at.get_or_insert_with(Instant::now);
-        is_due
     }
 
     async fn handshake(&self, io: Box<dyn Io>) -> io::Result<Box<dyn Io>> {

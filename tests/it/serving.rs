@@ -48,6 +48,8 @@ fn ask_reports_the_answer_in_words_and_in_its_exit_code() {
     assert!(code == 1 && out.starts_with("denied") && out.contains("retry-after: "), "{out}");
     let (code, _, error) = ask(&["", "user=ada"]);
     assert!(code == 2 && error.contains("no domain"), "{error}");
+    let (code, _, error) = run(&["ask", "--grpc-addr", "127.0.0.1", "edge", "user=ada"]);
+    assert!(code == 2 && error.contains("HOST:PORT"), "{error}");
 }
 
 #[test]
@@ -58,6 +60,7 @@ fn a_bad_start_gets_one_line_with_the_cause() {
         (&["--rules", &rules, "--grpc-addr", server.address("grpc")][..], "in use"),
         (&["--rules", &rules, "--threads", "0"], "--threads"),
         (&["--rules", &rules, "--grpc-addr", "8081"], "HOST:PORT"),
+        (&["--rules", &rules, "--grpc-addr", "unix:"], "unix:PATH"),
         (&["--rule", &rules], "--rules"),
         (&[], "spillway example"),
     ] {
@@ -214,6 +217,7 @@ fn a_unix_socket_serves_even_after_a_kill_left_its_file() {
     let folder = tempfile::tempdir().unwrap();
     let address = format!("unix:{}/grpc.sock", folder.path().display());
     for _ in 0..2 {
-        assert!(Server::start(RULES, &["--grpc-addr", &address]).client().allows("edge", &["user=ada"]));
+        let _server = Server::start(RULES, &["--grpc-addr", &address]);
+        assert_eq!(run(&["ask", "--grpc-addr", &address, "edge", "user=ada"]).0, 0);
     }
 }

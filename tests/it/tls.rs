@@ -138,11 +138,11 @@ fn resuming_a_session_gets_round_neither_a_replaced_ca_nor_the_allowed_names() {
 fn files_saved_on_windows_load() {
     let authority = Authority::new();
     let identity = authority.issue("127.0.0.1");
-    for path in [&identity.certificate, &identity.key] {
+    for path in [&authority.ca, &identity.certificate, &identity.key] {
         fs::write(path, format!("\u{feff}{}", fs::read_to_string(path).unwrap().replace('\n', "\r\n"))).unwrap();
     }
-    let server = serve(&identity, &[]);
-    assert_eq!(ask(&server, &authority, None), 0);
+    let server = serve(&identity, &["--tls-client-ca", &authority.ca]);
+    assert_eq!(ask(&server, &authority, Some(&identity)), 0);
 }
 
 #[test]
