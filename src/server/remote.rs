@@ -86,9 +86,7 @@ impl Remote {
     pub async fn channel(&self) -> Result<Channel, Failure> {
         let mut io = Some(self.connect(b"h2").await?);
         let once = tower::service_fn(move |_| ready(io.take().ok_or(io::Error::from(io::ErrorKind::NotConnected))));
-        // An `https` endpoint would have tonic add TLS a second time.
-        let endpoint = Endpoint::from_shared(format!("http://{}", self.name()))?.origin(self.url.clone());
-        Ok(endpoint.connect_with_connector(once).await?)
+        Ok(Endpoint::from(self.url.clone()).connect_with_connector(once).await?)
     }
 
     pub fn grpc_request<Message>(&self, message: Message) -> tonic::Request<Message> {

@@ -125,9 +125,11 @@ impl TlsFiles {
     }
 }
 
-#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds in seconds with any C compiler")]
 pub fn crypto() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let provider = rustls::crypto::aws_lc_rs::default_provider();
+    // The first random byte takes longer to seed than Envoy waits, so it is drawn at the start, not in a handshake.
+    provider.secure_random.fill(&mut [0]).ok();
+    Arc::new(provider)
 }
 
 pub fn roots(path: &Path) -> Result<RootCertStore, Error> {
@@ -144,7 +146,7 @@ pub fn identity(certificate: &Path, key: &Path) -> Result<Arc<SingleCertAndKey>,
     let pair = CertifiedKey::from_der(certificates(certificate)?, secret, &crypto()).map_err(|cause| match cause {
         rustls::Error::InconsistentKeys(_) => blame(key)(format!("it is not the key of {}", certificate.display())),
         rustls::Error::InvalidCertificate(_) => blame(certificate)(format!("{cause}; it must be X.509 version 3")),
-        _ => blame(key)(format!("{cause}; use RSA of 2048 to 4096 bits, P-256, P-384 or Ed25519")),
+        _ => blame(key)(format!("{cause}; use RSA of 2048 to 8192 bits, P-256, P-384, P-521 or Ed25519")),
     })?;
     Ok(Arc::new(pair.into()))
 }

@@ -100,21 +100,20 @@ fn resuming_client(
 ) -> Arc<ClientConfig> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(&trusted.ca).unwrap()).unwrap();
-    #[expect(deprecated, reason = "the server uses ring too")]
-    let builder = ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
     let builder = builder.with_protocol_versions(&[version]).unwrap().with_root_certificates(roots);
     let chain = vec![CertificateDer::from_pem_file(&own.certificate).unwrap()];
     builder.with_client_auth_cert(chain, PrivateKeyDer::from_pem_file(&own.key).unwrap()).unwrap().into()
 }
 
 /// `None` unless the server goes on to speak HTTP/2.
-fn handshake(server: &Server, client: &Arc<ClientConfig>) -> Option<HandshakeKind> {
+fn handshake(server: &Server, client: &Arc<ClientConfig>) -> Option<ClientConnection> {
     let tcp = TcpStream::connect(server.address("grpc")).unwrap();
     tcp.set_read_timeout(Some(PATIENCE)).unwrap();
     let connection = ClientConnection::new(Arc::clone(client), "127.0.0.1".try_into().unwrap()).unwrap();
     let mut stream = StreamOwned::new(connection, tcp);
     stream.read_exact(&mut [0; 9]).ok()?;
-    stream.conn.handshake_kind()
+    Some(stream.conn)
 }
 
 #[test]
@@ -124,14 +123,23 @@ fn resuming_a_session_gets_round_neither_a_replaced_ca_nor_the_allowed_names() {
     let clients = |own: Identity| [&TLS12, &TLS13].map(|version| resuming_client(&servers, &own, version));
     let (members, misnamed) = (clients(old.issue("envoy")), clients(old.issue("other")));
     for (member, misnamed) in members.iter().zip(&misnamed) {
-        let twice = |client| [(); 2].map(|()| handshake(&server, client));
+        let twice = |client| [(); 2].map(|()| handshake(&server, client)?.handshake_kind());
         assert_eq!(twice(member), [Some(HandshakeKind::Full), Some(HandshakeKind::Resumed)]);
         assert_eq!(twice(misnamed), [None; 2]);
     }
     fs::rename(&new.ca, &old.ca).unwrap();
     server.process.wait_for_line("reloaded the TLS certificates");
-    assert_eq!(members.map(|client| handshake(&server, &client)), [None; 2]);
+    assert_eq!(members.map(|client| handshake(&server, &client).is_some()), [false; 2]);
     assert_eq!(ask(&server, &servers, Some(&new.issue("envoy"))), 0);
+}
+
+#[test]
+fn keys_are_exchanged_by_a_post_quantum_method_where_the_client_has_one() {
+    let authority = Authority::new();
+    let identity = authority.issue("127.0.0.1");
+    let (server, client) = (serve(&identity, &[]), resuming_client(&authority, &identity, &TLS13));
+    let group = handshake(&server, &client).unwrap().negotiated_key_exchange_group().unwrap();
+    assert_eq!(group.name(), rustls::NamedGroup::X25519MLKEM768);
 }
 
 #[test]
