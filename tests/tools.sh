@@ -22,9 +22,10 @@ need_packages() {
 
 # Installs pinned PyPI packages under target/.
 need_python_packages() {
-  if [ ! -x "$tools/venv/bin/pip" ]; then
+  # An environment stops working when its folder is moved or Python is upgraded.
+  if ! "$tools/venv/bin/pip" --version >/dev/null 2>&1; then
     python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv:python3-venv
-    python3 -m venv "$tools/venv"
+    python3 -m venv --clear "$tools/venv"
   fi
   "$tools/venv/bin/pip" install --quiet --disable-pip-version-check "$@"
 }
