@@ -22,8 +22,8 @@ use std::io;
 
 pub use self::log::Log;
 use self::log::Logs;
+use self::mapping::Mapping;
 pub use self::mapping::Template;
-use self::mapping::{CallMaker, Mapping};
 use self::reorder::Reorder;
 use self::replay::Replay;
 pub use self::report::Report;
@@ -71,15 +71,14 @@ pub enum Error {
 
 pub fn run(settings: Settings, logs: Vec<Log>) -> Result<Report, Error> {
     let domain = choose_domain(&settings)?;
-    let mapping = Mapping::new(settings.descriptors);
+    let mut mapping = Mapping::new(&domain, settings.descriptors);
     let mut logs = Logs::open(logs, line::Parser::new(mapping.fields(), settings.time_field))?;
-    let mut calls = CallMaker::new(&domain, mapping);
     let start = |(title, rules)| Replay::new(title, rules, settings.max_buckets, settings.unit_limits, settings.top);
     let mut replays: Vec<_> = settings.rule_sets.into_iter().map(start).collect();
 
     let mut reorder = Reorder::new(settings.reorder_lines);
     let mut replay = |time, values| {
-        let call = calls.make(values);
+        let call = mapping.call(values);
         replays.iter_mut().try_for_each(|replay| replay.decide(time, call))
     };
     while let Some(request) = logs.next()? {
@@ -87,7 +86,7 @@ pub fn run(settings: Settings, logs: Vec<Log>) -> Result<Report, Error> {
     }
     let order = reorder.finish(&mut replay)?;
     let outcomes = replays.into_iter().map(Replay::finish).collect();
-    Ok(Report { domain, reading: logs.finish()?, order, left_out: calls.left_out(), outcomes })
+    Ok(Report { domain, reading: logs.finish()?, order, left_out: mapping.left_out(), outcomes })
 }
 
 fn choose_domain(settings: &Settings) -> Result<String, Error> {

@@ -1,8 +1,9 @@
 //! Small helpers for messages: quoting what a user wrote, and guessing what they meant.
 
-use crate::call::is_hidden;
-
 use std::borrow::Cow;
+use std::fmt::Display;
+
+use crate::call::is_hidden;
 
 /// At most `longest` characters of the text, on one line, with anything invisible spelled out.
 pub fn printable(text: &str, longest: usize) -> Cow<'_, str> {
@@ -25,8 +26,9 @@ pub fn quoted(text: &str) -> String {
     format!("`{}`", printable(text, 80))
 }
 
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+pub fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
 /// From 0 to 1, ignoring letter case and word separators.
@@ -41,7 +43,7 @@ pub fn likeness(a: &str, b: &str) -> f64 {
 }
 
 /// The [`likeness`] from which one word is probably a slip for the other.
-pub const ALIKE: f64 = 0.6;
+const ALIKE: f64 = 0.6;
 
 /// The first of the candidates that are most like `word`, if they are much like it.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {

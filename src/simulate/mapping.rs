@@ -84,9 +84,13 @@ pub fn last_ip(list: &[u8]) -> &[u8] {
     &address[..end.unwrap_or(address.len())]
 }
 
+/// Refills one call over and over, so that a request allocates nothing.
 pub struct Mapping {
     fields: Vec<Field>,
     shapes: Vec<Shape>,
+    call: Call,
+    values: Vec<Bytes>,
+    spare: Vec<Descriptor>,
 }
 
 /// One descriptor of every call.
@@ -104,7 +108,7 @@ enum Source {
 }
 
 impl Mapping {
-    pub fn new(templates: Vec<Template>) -> Self {
+    pub fn new(domain: &str, templates: Vec<Template>) -> Self {
         let mut fields = Vec::new();
         let mut source = |entry: &Entry| {
             if entry.value.starts_with(b"=") {
@@ -120,31 +124,17 @@ impl Mapping {
             let entries = entries.iter().map(|entry| (entry.key.clone(), source(entry))).collect();
             Shape { text, entries, left_out: 0 }
         });
-        Self { shapes: shapes.collect(), fields }
+        let call = Call { domain: domain.to_owned().into(), ..Call::default() };
+        Self { shapes: shapes.collect(), fields, call, values: Vec::new(), spare: Vec::new() }
     }
 
     /// In the order in which their values are packed.
     pub fn fields(&self) -> Vec<Field> {
         self.fields.clone()
     }
-}
-
-/// Refills one call over and over, so that a request allocates nothing.
-pub struct CallMaker {
-    shapes: Vec<Shape>,
-    call: Call,
-    values: Vec<Bytes>,
-    spare: Vec<Descriptor>,
-}
-
-impl CallMaker {
-    pub fn new(domain: &str, mapping: Mapping) -> Self {
-        let call = Call { domain: domain.to_owned().into(), ..Call::default() };
-        Self { shapes: mapping.shapes, call, values: Vec::new(), spare: Vec::new() }
-    }
 
     /// As Envoy does, this leaves out a descriptor that lacks one of its values.
-    pub fn make(&mut self, mut packed: Bytes) -> &Call {
+    pub fn call(&mut self, mut packed: Bytes) -> &Call {
         self.values.clear();
         while let Ok(length) = packed.try_get_u32_ne() {
             self.values.push(packed.split_to(length as usize));

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::call::{Descriptor, Entry};
-use crate::rules::spelling::{printable, quoted};
+use crate::rules::spelling::{self, printable, quoted};
 
 /// Longer names and values are cut to this many bytes or characters.
 const LONGEST_SHOWN: usize = 100;
@@ -38,7 +38,7 @@ pub fn number(count: u64) -> String {
 }
 
 pub fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", number(count), if count == 1 { "" } else { "s" })
+    spelling::counted(number(count), noun)
 }
 
 /// Never rounds a few to none, or nearly all to all.

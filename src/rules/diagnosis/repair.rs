@@ -90,13 +90,16 @@ impl<'a> Repairs<'a> {
     }
 
     fn order(&self) -> Repair {
-        let mut entries: Vec<_> = self.entries.iter().collect();
-        let nearest = self.permute(None, &mut entries, &mut { TRIES })?;
+        let (mut entries, mut tries) = (Vec::from_iter(self.entries), TRIES);
+        let nearest = self.permute(None, &mut entries, &mut tries)?;
         Some((Cause::WrongOrder { expected: entries.iter().map(|entry| shown(&entry.key)).collect() }, nearest))
     }
 
     /// Leaves `rest` in an order that leads from `parent` to a limit, if it finds one.
     fn permute(&self, parent: Option<RuleId>, rest: &mut [&Entry], tries: &mut usize) -> Option<RuleId> {
+        if rest.is_empty() {
+            return self.limited(parent, &[]);
+        }
         for next in 0..rest.len() {
             *tries = tries.checked_sub(1)?;
             rest.swap(0, next);
@@ -106,7 +109,7 @@ impl<'a> Repairs<'a> {
             }
             rest.swap(0, next);
         }
-        rest.is_empty().then(|| self.limited(parent, &[]))?
+        None
     }
 
     fn dead_end(&self) -> Repair {

@@ -2,7 +2,7 @@ use bytes::Bytes;
 use proptest::{collection::vec, prelude::*, sample::Index, sample::select};
 
 use super::*;
-use crate::simulate::mapping::{CallMaker, Mapping};
+use crate::simulate::mapping::Mapping;
 
 /// 2027-01-15T08:00:00Z
 const START: u64 = 1_800_000_000_000_000;
@@ -18,12 +18,11 @@ const JSON: &[u8] = b"{\"time\":1,\"peer\":\"192.0.2.7:4000\",\"code\":200,\"non
 
 /// The time, and each descriptor that is not left out.
 fn read(line: &[u8], templates: &str) -> Result<(u64, String), Unreadable> {
-    let mapping = Mapping::new(templates.split(' ').map(|template| template.parse().unwrap()).collect());
+    let mut mapping = Mapping::new("edge", templates.split(' ').map(|template| template.parse().unwrap()).collect());
     let mut request = Request::default();
     Parser::new(mapping.fields(), None).parse(line, &mut request)?;
-    let mut calls = CallMaker::new("edge", mapping);
     let descriptors: Vec<_> =
-        calls.make(Bytes::from(request.values)).descriptors.iter().map(|d| d.to_string()).collect();
+        mapping.call(Bytes::from(request.values)).descriptors.iter().map(|d| d.to_string()).collect();
     Ok((request.time, descriptors.join(" ")))
 }
 
