@@ -50,7 +50,7 @@ pub struct Args {
     #[arg(long, default_value_t = 2_000_000, value_name = "N", value_parser = count(1..=1_000_000_000))]
     max_buckets: usize,
     /// How limits with a unit and no burst run
-    #[arg(long, value_enum, default_value_t, value_name = "KIND")]
+    #[arg(long, env = "SPILLWAY_UNIT_LIMITS", value_enum, default_value_t, value_name = "KIND")]
     unit_limits: UnitLimits,
     /// Access logs, which are merged by time: Envoy's or Istio's default format, JSON, common or combined
     #[arg(default_value = STANDARD_INPUT, value_name = "LOG")]
