@@ -31,8 +31,10 @@ pub use self::files::RuleFiles;
 use self::index::{Index, RuleId};
 pub use self::problem::{Problem, Problems, Source};
 pub use self::schema::json_schema;
+use self::spelling::{counted, printable};
 pub use self::watcher::Watcher;
 use crate::call::Entry;
+use crate::chore;
 use crate::limit::{Limit, Quota, UnitLimits};
 
 /// Every domain's rules.
@@ -136,7 +138,6 @@ impl RuleSet {
 /// Writes the counts, such as `1 domain, 3 limits`.
 impl fmt::Display for RuleSet {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let counted = spelling::counted;
         write!(f, "{}, {}", counted(self.domains.len(), "domain"), counted(self.limit_count, "limit"))
     }
 }
@@ -178,10 +179,18 @@ impl Rule {
             (!self.shared.is_empty()).then(|| "shared by all matching values".to_owned()),
             self.shadow.then(|| "shadow mode".to_owned()),
             self.quota_mode.then(|| "quota mode".to_owned()),
-            (!self.replaces.is_empty()).then(|| format!("replaces {}", self.replaces.join(" and "))),
+            (!self.replaces.is_empty())
+                .then(|| format!("replaces {}", printable(&self.replaces.join(" and "), usize::MAX))),
         ];
         let name = limit.name.as_ref().map(|name| format!("{name}: ")).unwrap_or_default();
         notes.iter().flatten().fold(format!("{name}{limit}"), |words, note| format!("{words}, {note}"))
+    }
+}
+
+/// Freeing replaced rules is a long loop too.
+impl Drop for Rule {
+    fn drop(&mut self) {
+        chore::give_way();
     }
 }
 

@@ -5,12 +5,13 @@ mod lint;
 mod selector;
 
 use super::index::{Automata, RuleId};
-use super::node::Node;
+use super::node::{Content, Node};
 use super::problem::{Problems, Report, Source};
 use super::read::Read;
 use super::schema::{Document, RuleSpec, Text};
 use super::spelling::{printable, quoted};
 use super::{Domain, Rule, RuleSet, yaml};
+use crate::chore;
 use crate::limit::UnitLimits;
 
 pub const MAX_FILE_BYTES: usize = 64 << 20;
@@ -102,6 +103,7 @@ impl Compiler {
             domain.lookup.seal();
             domain.rules.shrink_to_fit();
             for limit in domain.rules.iter_mut().flat_map(|rule| &mut rule.limits) {
+                chore::give_way();
                 limit.index = set.limit_count;
                 set.limit_count += 1;
             }
@@ -132,11 +134,14 @@ impl Compiler {
             // Its rules are still checked.
             None => add_domain(""),
         };
+        // Growing would copy all the rules in one long stretch.
+        domains[domain].rules.reserve(rules_below(node).min(MAX_RULES));
         self.add_rules(document.descriptors, &Level { domain, ..Level::default() });
     }
 
     fn add_rules(&mut self, nodes: Option<Vec<&Node>>, level: &Level) {
         for node in nodes.into_iter().flatten() {
+            chore::give_way();
             self.rule_count += 1;
             if self.rule_count > MAX_RULES {
                 return self.report.error(0, Mistake::TooManyRules);
@@ -193,6 +198,14 @@ impl Compiler {
             key: key.unwrap_or_default().into(),
         });
         self.add_rules(spec.descriptors, &below);
+    }
+}
+
+fn rules_below(node: &Node) -> usize {
+    chore::give_way();
+    match node.field("descriptors").map(|field| &field.value.content) {
+        Some(Content::List(rules)) => rules.len() + rules.iter().map(rules_below).sum::<usize>(),
+        _ => 0,
     }
 }
 

@@ -9,6 +9,7 @@ use foldhash::HashSet;
 use walkdir::WalkDir;
 
 use super::compile::MAX_FILE_BYTES;
+use crate::chore;
 use crate::limit::UnitLimits;
 
 /// Where rule files are.
@@ -36,6 +37,12 @@ impl From<&io::Error> for Unreadable {
     fn from(error: &io::Error) -> Self {
         if error.kind() == io::ErrorKind::NotFound { Self::Missing } else { Self::Io(error.to_string()) }
     }
+}
+
+#[derive(Clone)]
+pub struct Contents {
+    pub bytes: Vec<u8>,
+    pub hash: blake3::Hash,
 }
 
 impl RuleFiles {
@@ -67,7 +74,7 @@ impl RuleFiles {
             let mut is_new = || entry.path().metadata().map_or(true, |metadata| folders.insert(inode(&metadata)));
             (entry.depth() == 0 || !is_hidden(entry.path())) && (!entry.file_type().is_dir() || is_new())
         });
-        let found = entries.filter_map(|entry| match entry {
+        let found = entries.inspect(|_| chore::give_way()).filter_map(|entry| match entry {
             Ok(entry) => {
                 let (path, kind) = (entry.path(), entry.file_type());
                 let counts = if entry.depth() == 0 { !path.is_dir() } else { kind.is_file() && is_wanted(path) };
@@ -90,8 +97,20 @@ pub fn inode(metadata: &Metadata) -> (u64, u64) {
 }
 
 /// Stops just past the largest size that compiles.
-pub fn read(path: &Path) -> Result<Vec<u8>, Unreadable> {
-    let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    read.map(|_| bytes).map_err(|error| (&error).into())
+pub fn read(path: &Path) -> Result<Contents, Unreadable> {
+    const PIECE: u64 = 256 << 10;
+    let read = || -> io::Result<_> {
+        let mut file = File::open(path)?;
+        let mut bytes = Vec::with_capacity(file.metadata()?.len().min(MAX_FILE_BYTES as u64) as usize);
+        let mut hasher = blake3::Hasher::new();
+        while let length @ 1.. = file.by_ref().take(PIECE).read_to_end(&mut bytes)? {
+            chore::give_way();
+            hasher.update(&bytes[bytes.len() - length..]);
+            if bytes.len() > MAX_FILE_BYTES {
+                break;
+            }
+        }
+        Ok(Contents { bytes, hash: hasher.finalize() })
+    };
+    read().map_err(|error| (&error).into())
 }

@@ -1,4 +1,10 @@
 //! Finds the rule for an entry without trying rules one by one.
+//!
+//! ```text
+//! exact values   a hash table
+//! networks       a binary search
+//! patterns       sieve (by clues) ──► scan (by sketches, for long values only) ──► pattern (by automata)
+//! ```
 
 mod automaton;
 mod clues;
@@ -24,6 +30,7 @@ pub use self::pattern::{Automata, BadRegex, Pattern, parse_regex};
 pub use self::patterns::Draft;
 use self::patterns::Patterns;
 use crate::call::Entry;
+use crate::chore;
 
 /// A rule's position in its domain, which is also its place in file order.
 pub type RuleId = u32;
@@ -85,6 +92,7 @@ impl Index {
 
     pub fn seal(&mut self) {
         for inexact in self.branches.iter_mut().filter_map(|branch| branch.inexact.as_mut()) {
+            chore::give_way();
             inexact.networks.seal();
             inexact.wildcards.seal();
             inexact.regexes.seal();

@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use serde_json::{Number, Value};
 
+use crate::chore;
 use crate::limit::MAX_COUNT;
 
 #[derive(Clone, Debug)]
@@ -32,6 +33,13 @@ pub struct Field<'a> {
     pub key: Cow<'a, str>,
     pub line: u32,
     pub value: Node<'a>,
+}
+
+/// Freeing a large document is a long loop too.
+impl Drop for Field<'_> {
+    fn drop(&mut self) {
+        chore::give_way();
+    }
 }
 
 impl<'a> Node<'a> {
@@ -78,6 +86,7 @@ impl<'a> Node<'a> {
 
 impl<'a> From<&'a Value> for Node<'a> {
     fn from(value: &'a Value) -> Self {
+        chore::give_way();
         let field = |(key, value): (&'a String, &'a Value)| Field { key: key.into(), line: 0, value: value.into() };
         let content = match value {
             Value::Null => Content::Null { is_blank: false },

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use foldhash::HashMap;
 
 use super::compile::Compiler;
-use super::files::{self, RuleFiles, Unreadable};
+use super::files::{self, Contents, RuleFiles, Unreadable};
 use super::{Problems, RuleSet};
 
 /// A second write within one tick of a file system's clock, up to 2 s, leaves the timestamps as they were. So a file
@@ -32,7 +32,6 @@ impl From<&Metadata> for Stamp {
     }
 }
 
-/// Notices changes to rule files.
 pub struct Watcher {
     files: RuleFiles,
     /// What was last compiled, well or badly.
@@ -42,7 +41,7 @@ pub struct Watcher {
     /// The contents last read under each stamp, and on how many polls.
     known: HashMap<Stamp, (blake3::Hash, u32)>,
     /// What each pipe held, since a pipe can be read only once.
-    piped: HashMap<PathBuf, Result<Vec<u8>, Unreadable>>,
+    piped: HashMap<PathBuf, Result<Contents, Unreadable>>,
 }
 
 impl Watcher {
@@ -61,7 +60,9 @@ impl Watcher {
     /// Compiles the files if they differ from the last load and two polls in a row agree on them.
     pub fn poll(&mut self) -> Option<Result<RuleSet, Problems>> {
         let snapshot = Some(self.glance());
-        if std::mem::replace(&mut self.polled, snapshot) != self.polled || self.polled == self.loaded {
+        let is_steady = snapshot == self.polled;
+        self.polled = snapshot;
+        if !is_steady || self.polled == self.loaded {
             return None;
         }
         let (snapshot, compiler) = self.read();
@@ -73,7 +74,7 @@ impl Watcher {
         Some(compiler.finish())
     }
 
-    fn contents(&mut self, path: &Path, file: &Metadata) -> Result<Vec<u8>, Unreadable> {
+    fn contents(&mut self, path: &Path, file: &Metadata) -> Result<Contents, Unreadable> {
         if file.is_file() {
             return files::read(path);
         }
@@ -86,12 +87,12 @@ impl Watcher {
         let contents: Vec<_> =
             listed.map(|(path, found)| (found.and_then(|file| self.contents(&path, &file)), path)).collect();
         let mut compiler = Compiler::new(self.files.unit_limits);
-        let snapshot = contents.into_iter().map(|(bytes, path)| {
-            match &bytes {
-                Ok(bytes) => compiler.add_file(&path.to_string_lossy(), bytes),
+        let snapshot = contents.into_iter().map(|(contents, path)| {
+            match &contents {
+                Ok(contents) => compiler.add_file(&path.to_string_lossy(), &contents.bytes),
                 Err(cause) => compiler.add_failure(&path.to_string_lossy(), cause),
             }
-            (path, bytes.map(|bytes| blake3::hash(&bytes)))
+            (path, contents.map(|contents| contents.hash))
         });
         (snapshot.collect(), compiler)
     }
@@ -104,9 +105,7 @@ impl Watcher {
                 let stamp = Stamp::from(&file);
                 let (hash, polls) = match known.get(&stamp) {
                     Some(&(hash, POLLS_TO_SETTLE)) => (hash, POLLS_TO_SETTLE),
-                    unsettled => {
-                        (blake3::hash(&self.contents(&path, &file)?), unsettled.map_or(1, |(_, polls)| polls + 1))
-                    }
+                    unsettled => (self.contents(&path, &file)?.hash, unsettled.map_or(1, |(_, polls)| polls + 1)),
                 };
                 self.known.insert(stamp, (hash, polls));
                 Ok(hash)

@@ -14,6 +14,7 @@ use self::syntax::Syntax;
 use super::node::{Content, Field, Node};
 use super::problem::Report;
 use super::spelling::quoted;
+use crate::chore;
 
 /// Lists and mappings inside one another. A level of rules takes two.
 const MAX_DEPTH: usize = 100;
@@ -114,9 +115,7 @@ impl<'a> Reader<'a, '_> {
             Event::Scalar { value, style, tag, .. } => {
                 scalar(value, style, tag.is_some_and(|tag| tag.is_yaml_core_schema_tag("str")))
             }
-            Event::SequenceStart { .. } => {
-                Content::List(std::iter::from_fn(|| self.item(depth + 1).transpose()).collect::<Result<_, _>>()?)
-            }
+            Event::SequenceStart { .. } => Content::List(self.items(depth + 1)?.into()),
             _ => Content::Map(self.fields(depth + 1)?.into()),
         };
         let node = Node { line, content };
@@ -136,6 +135,15 @@ impl<'a> Reader<'a, '_> {
             (_, true) => Err(Malformed::TooLarge),
             _ => Ok(()),
         }
+    }
+
+    fn items(&mut self, depth: usize) -> Result<Vec<Node<'a>>, Malformed> {
+        let mut items = Vec::new();
+        while let Some(item) = self.item(depth)? {
+            chore::give_way();
+            items.push(item);
+        }
+        Ok(items)
     }
 
     fn fields(&mut self, depth: usize) -> Result<Vec<Field<'a>>, Malformed> {

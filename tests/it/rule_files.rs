@@ -60,6 +60,15 @@ fn check_passes_with_warnings() {
 }
 
 #[test]
+fn check_spells_out_hidden_characters_in_the_names_that_a_rule_replaces() {
+    let rules =
+        r#"{domain: d, descriptors: [{key: k, rate_limit: {unlimited: true, replaces: [{name: "a\n\e[2J"}]}}]}"#;
+    let (_folder, path) = folder(&[("a.yaml", rules)]);
+    let (_, listing, _) = run(&["check", &path]);
+    assert!(listing.contains(r"k  unlimited, replaces a\n\u{1b}[2J"), "{listing}");
+}
+
+#[test]
 fn explain_tells_when_another_descriptor_replaces_a_limit() {
     let rules = "domain: d\ndescriptors:\n- {key: a, rate_limit: {rate: 1, name: base}}\n\
                  - {key: b, rate_limit: {unlimited: true, replaces: [{name: base}]}}";

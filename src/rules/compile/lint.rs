@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use crate::chore;
 use crate::rules::index::{Inexact, RuleId, parse_network};
 use crate::rules::node::Node;
 use crate::rules::problem::Report;
@@ -52,10 +53,12 @@ pub fn stray_ends(node: &Node, key: &str, report: &mut Report) {
 /// What shows only once a domain is whole.
 pub fn domain(domain: &Domain, report: &mut Report) {
     for branch in domain.lookup.branches() {
+        chore::give_way();
         let Some(inexact) = &branch.inexact else { continue };
         let patterns = inexact.wildcards.members().iter().chain(inexact.regexes.members());
         let outlines = patterns.map(|(id, pattern)| (*id, pattern.outline()));
         for (id, outline) in outlines.chain(branch.any.map(|id| (id, vec![0xFF]))) {
+            chore::give_way();
             let is_earlier = |regex: &RuleId| *regex < id || Some(id) == branch.any;
             let winner = inexact.wildcards.find(&outline).or_else(|| open_regex(inexact, &outline).filter(is_earlier));
             let Some(winner) = winner.filter(|winner| *winner != id) else { continue };
@@ -70,9 +73,13 @@ pub fn domain(domain: &Domain, report: &mut Report) {
     unknown_replacements(domain, report);
 }
 
+fn unhurried(domain: &Domain) -> impl Iterator<Item = &Rule> {
+    domain.rules.iter().inspect(|_| chore::give_way())
+}
+
 fn modes_not_inherited(domain: &Domain, report: &mut Report) {
     let modes = |rule: &Rule| [("shadow_mode", rule.shadow), ("quota_mode", rule.quota_mode)];
-    for rule in domain.rules.iter().filter(|rule| !rule.limits.is_empty()) {
+    for rule in unhurried(domain).filter(|rule| !rule.limits.is_empty()) {
         let above = domain.lineage(rule.parent).map(|id| domain.rule(id));
         for group in above.filter(|group| group.limits.is_empty()) {
             for ((mode, is_set), (_, is_set_below)) in modes(group).into_iter().zip(modes(rule)) {
@@ -95,9 +102,9 @@ fn open_regex(inexact: &Inexact, outline: &[u8]) -> Option<RuleId> {
 fn unknown_replacements(domain: &Domain, report: &mut Report) {
     /// Keeps the search for a misspelling from growing with the square of the rules.
     const COMPARED: usize = 200;
-    let names = || domain.rules.iter().flat_map(|rule| &rule.limits).filter_map(|limit| limit.name.as_deref());
+    let names = || unhurried(domain).flat_map(|rule| &rule.limits).filter_map(|limit| limit.name.as_deref());
     let known: HashSet<_> = names().collect();
-    let replaced = domain.rules.iter().flat_map(|rule| rule.replaces.iter().map(move |name| (rule, name)));
+    let replaced = unhurried(domain).flat_map(|rule| rule.replaces.iter().map(move |name| (rule, name)));
     for (count, (rule, name)) in replaced.filter(|(_, name)| !known.contains(name.as_str())).enumerate() {
         let meant = (count < COMPARED).then(|| closest(name, names().take(COMPARED))).flatten();
         let remedy =

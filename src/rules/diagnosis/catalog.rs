@@ -1,8 +1,10 @@
 //! A domain's rules in alphabetical order, to find those spelled like an entry without reading them all.
 
 use std::cmp::Ordering;
+use std::collections::BTreeSet;
 
 use crate::call::Entry;
+use crate::chore;
 use crate::rules::Domain;
 use crate::rules::index::RuleId;
 
@@ -30,15 +32,20 @@ fn equal_range(ids: &[RuleId], order: impl Fn(RuleId) -> Ordering) -> std::ops::
 impl Domain {
     fn catalog(&self) -> &Catalog {
         self.catalog.get_or_init(|| {
-            let mut by_key: Vec<_> = (0..self.rules.len() as RuleId).collect();
-            let mut by_place = by_key.clone();
-            by_key.sort_by_cached_key(|&id| self.rule(id).key.to_ascii_lowercase());
-            by_place.sort_by_cached_key(|&id| {
-                let rule = self.rule(id);
-                (rule.parent, rule.key.to_ascii_lowercase(), self.value(id).to_ascii_lowercase())
-            });
-            Catalog { by_place, by_key }
+            let key = |id| self.rule(id).key.to_ascii_lowercase();
+            let place = |id| (self.rule(id).parent, key(id), self.value(id).to_ascii_lowercase());
+            Catalog { by_place: self.sorted_by(place), by_key: self.sorted_by(key) }
         })
+    }
+
+    /// Equal ones stay in file order. Unlike a sort, this can give way as it goes.
+    fn sorted_by<Key: Ord>(&self, key: impl Fn(RuleId) -> Key) -> Vec<RuleId> {
+        let mut sorted = BTreeSet::new();
+        for id in 0..self.rules.len() as RuleId {
+            chore::give_way();
+            sorted.insert((key(id), id));
+        }
+        sorted.into_iter().inspect(|_| chore::give_way()).map(|(_, id)| id).collect()
     }
 
     /// The last step of a rule's path, such as `plan=pro`.

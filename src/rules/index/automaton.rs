@@ -32,7 +32,7 @@ impl Automaton {
         Self::table(std::slice::from_ref(regex)).or_else(lazy).ok_or(BadRegex::TooLarge)
     }
 
-    /// Several regexes share a table or nothing: a lazy automaton's time and memory grow with their number squared.
+    /// Several regexes share a table or nothing: one lazy automaton for thousands can take seconds on a short value.
     pub fn table(regexes: &[Hir]) -> Option<Self> {
         let room = |bytes_per_regex: usize| Some(MAX_BYTES.min(bytes_per_regex * regexes.len()));
         let (nfa_room, room) = (room(NFA_BYTES_PER_REGEX), room(TABLE_BYTES_PER_REGEX));

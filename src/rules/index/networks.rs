@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use ipnet::{IpNet, Ipv4Net};
 
 use super::RuleId;
+use crate::chore;
 
 /// Reads a network, or an address as a network of one. An IPv4-mapped one counts as IPv4.
 pub fn parse_network(text: &str) -> Option<IpNet> {
@@ -62,6 +63,7 @@ impl Networks {
 
     pub fn seal(&mut self) {
         for (block, rule) in std::mem::take(&mut self.unsealed) {
+            chore::give_way();
             self.blocks.push((block, rule, self.smallest_around(block, self.blocks.len())));
         }
     }

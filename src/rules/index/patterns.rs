@@ -13,12 +13,13 @@ use super::pattern::whole;
 use super::scan::Scan;
 use super::sieve::Sieve;
 use super::{Automata, BadRegex, Pattern, RuleId};
+use crate::chore;
 
 /// Up to this many patterns are quicker to try in turn.
 const FEW: usize = 8;
-/// A scan pays off for a value longer than this,
+/// A value up to this long is never worth a scan.
 const SHORT_VALUE: usize = 256;
-/// if trying each candidate could read more bytes than this in all.
+/// Nor is one whose candidates, between them, can read no more bytes than this.
 const SHORT_WALK: usize = 1 << 17;
 
 /// A pattern, with what it takes to index it.
@@ -41,7 +42,9 @@ impl Draft {
 
 #[derive(Debug, Default)]
 pub struct Patterns {
-    unsealed: HashMap<String, (RuleId, Draft)>,
+    /// Until sealed: the rule that has each text, and the drafts in file order.
+    texts: HashMap<String, RuleId>,
+    drafts: Vec<(RuleId, Draft)>,
     /// In file order.
     members: Vec<(RuleId, Pattern)>,
     /// By the position of their first member, which stands for them all in the sieve.
@@ -58,12 +61,15 @@ struct Crowd {
 impl Patterns {
     /// Returns `id`, or the earlier rule that has the same text.
     pub fn insert(&mut self, text: &str, draft: Draft, id: RuleId) -> RuleId {
-        self.unsealed.entry(text.into()).or_insert((id, draft)).0
+        *self.texts.entry(text.into()).or_insert_with(|| {
+            self.drafts.push((id, draft));
+            id
+        })
     }
 
     pub fn seal(&mut self) {
-        let mut drafts: Vec<_> = std::mem::take(&mut self.unsealed).into_values().collect();
-        drafts.sort_unstable_by_key(|(id, _)| *id);
+        self.texts = HashMap::default();
+        let drafts = std::mem::take(&mut self.drafts);
         if drafts.len() > FEW {
             let mut sifted: Vec<_> = drafts.iter().map(|(_, draft)| Some(&draft.clues[..])).collect();
             self.crowds = crowds(&drafts);
@@ -72,7 +78,8 @@ impl Patterns {
             }
             self.sieve = Sieve::new(&sifted);
         }
-        self.members = drafts.into_iter().map(|(id, draft)| (id, draft.pattern)).collect();
+        self.members =
+            drafts.into_iter().inspect(|_| chore::give_way()).map(|(id, draft)| (id, draft.pattern)).collect();
         self.members.shrink_to_fit();
     }
 
@@ -124,6 +131,7 @@ impl Patterns {
 fn crowds(drafts: &[(RuleId, Draft)]) -> HashMap<u32, Crowd> {
     let mut alike: HashMap<&[Clue], Vec<(u32, &Hir)>> = HashMap::default();
     for (position, (_, draft)) in (0..).zip(drafts) {
+        chore::give_way();
         if let Some(regex) = &draft.regex {
             alike.entry(&draft.clues).or_default().push((position, regex));
         }

@@ -7,6 +7,7 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::clues::{Clue, Place};
+use crate::chore;
 
 /// Holds what any ordinary value turns up without allocating.
 type Ids = SmallVec<[u32; 32]>;
@@ -37,6 +38,7 @@ impl Sieve {
     pub fn new(patterns: &[Option<&[Clue]>]) -> Option<Self> {
         let mut uses: HashMap<&[u8], usize> = HashMap::default();
         for literal in patterns.iter().flatten().copied().flatten().flat_map(|clue| &clue.literals) {
+            chore::give_way();
             *uses.entry(literal).or_default() += 1;
         }
         let commonness = |clue: &Clue| clue.literals.iter().filter_map(|literal| uses.get(&literal[..])).max().copied();
@@ -44,6 +46,7 @@ impl Sieve {
         let mut literals = Literals::default();
         let (mut always, mut hung) = (Vec::new(), Vec::new());
         for (pattern, clues) in (0..).zip(patterns) {
+            chore::give_way();
             let Some(clues) = clues else { continue };
             let mut clues: Vec<_> = clues.iter().collect();
             clues.sort_by_key(|clue| (commonness(clue), Reverse(clue.shortest())));
