@@ -78,7 +78,8 @@ impl Keeper {
             let mut ticks = tokio::time::interval(self.interval);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             while stopped.run_until_cancelled(ticks.tick()).await.is_some() {
-                self = tokio::task::spawn_blocking(move || self.save_periodically()).await?;
+                let stopped = stopped.clone();
+                self = tokio::task::spawn_blocking(move || self.save_periodically(&stopped)).await?;
             }
             Ok(self)
         });
@@ -86,8 +87,10 @@ impl Keeper {
     }
 
     /// Logs only the start and end of a run of failures, since the log may be on the same full disk.
-    fn save_periodically(mut self) -> Self {
-        let saved = self.save();
+    fn save_periodically(mut self, stop: &CancellationToken) -> Self {
+        let due = Instant::now() + self.interval / 2;
+        let saved = self.file.save_gently(&self.store, || Instant::now() < due && !stop.is_cancelled());
+        self.count(&saved);
         match (&saved, self.failing) {
             (Err(cause), false) => error!("{cause}; decisions go on, and the last good file stays"),
             (Ok(buckets), true) => info!(buckets, "saved the state file again"),
@@ -96,13 +99,11 @@ impl Keeper {
         Self { failing: saved.is_err(), ..self }
     }
 
-    fn save(&mut self) -> Result<u64, StateFileError> {
-        let saved = self.file.save(&self.store);
+    fn count(&self, saved: &Result<u64, StateFileError>) {
         if saved.is_ok() {
             gauge!(LAST_SAVE).set(Duration::from_micros(self.store.now().utc));
         }
         counter!(SAVES, "result" => if saved.is_ok() { "success" } else { "failure" }).increment(1);
-        saved
     }
 }
 
@@ -112,7 +113,7 @@ impl Saving {
         self.stop.cancel();
         let mut keeper = self.task.await.map_err(io::Error::from)??;
         let started = Instant::now();
-        let buckets = keeper.save()?;
+        let buckets = keeper.file.save(&keeper.store)?;
         info!(buckets, took = ?started.elapsed(), "saved the state file");
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! The state file on disk: claiming it, replacing it atomically, and never destroying what cannot be read.
 
 mod format;
+mod gentle;
 #[cfg(test)]
 mod tests;
 
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use self::format::Damage;
 use self::format::{ReadError, VERSION};
+use self::gentle::Gentle;
 use super::MemoryStore;
 use crate::bucket::State;
 use crate::clock::Now;
@@ -100,10 +102,15 @@ impl StateFile {
 
     /// Replaces the file whole, or leaves it as it was. Returns how many buckets it holds.
     pub fn save(&mut self, store: &MemoryStore) -> Result<u64, Error> {
+        self.save_gently(store, || false)
+    }
+
+    /// Likewise, but spreads the writing out for as long as `has_time` holds.
+    pub fn save_gently(&mut self, store: &MemoryStore, has_time: impl Fn() -> bool) -> Result<u64, Error> {
         let draft = draft_of(&self.path);
         let replace = || {
-            let mut file = create_anew(&draft)?;
-            let buckets = format::write(store, &mut file)?;
+            let file = create_anew(&draft)?;
+            let buckets = format::write(store, Gentle::new(&file, has_time))?;
             file.sync_all()?;
             fs::rename(&draft, &self.path)?;
             // The rename lasts through a power cut only once the folder is on disk too.
