@@ -12,6 +12,7 @@ mod call;
 mod failure;
 mod health;
 mod lane;
+mod lanes;
 mod ledger;
 mod local;
 mod meters;
@@ -29,18 +30,16 @@ mod tests;
 mod url;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use tokio::runtime::{self, Handle};
-use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
 pub use self::settings::{Address, Login, Password, Settings, Tls, Topology, UnreadableFile};
 pub use self::url::BadUrl;
-use self::{batch::Batch, health::Health, lane::Lane, local::Local, meters::Meters, names::Names};
-use self::{call::Answer, call::Call, call::Caller, pool::Pool, router::Router};
+use self::{batch::Batch, health::Health, lanes::Lanes, local::Local, meters::Meters, names::Names, router::Router};
 use super::{Key, MemoryStore, Status, Unavailable};
 use crate::bucket::{Charge, Verdict};
 
@@ -74,12 +73,6 @@ struct Partition {
     answered: AtomicBool,
     /// Batches that Redis has yet to reply to.
     batches_out: AtomicUsize,
-}
-
-/// One runtime's lanes, by partition.
-struct Lanes {
-    shared: Arc<Shared>,
-    inboxes: Vec<mpsc::UnboundedSender<Call>>,
 }
 
 impl RedisStore {
@@ -116,7 +109,7 @@ impl RedisStore {
     /// Connects the current runtime, so that its first calls need not wait for that.
     pub fn warm_up(&self) {
         let lanes = self.lanes();
-        (0..lanes.inboxes.len()).for_each(|partition| lanes.probe(partition));
+        (0..self.shared.partitions.len()).for_each(|partition| lanes.probe(partition));
     }
 
     pub async fn take(
@@ -172,10 +165,7 @@ impl RedisStore {
         if let Some((_, lanes)) = self.lanes.load().iter().find(|(id, _)| *id == runtime) {
             return lanes.clone();
         }
-        let Shared { settings, partitions, .. } = &*self.shared;
-        let pool = Arc::new(Pool::new(settings.login.clone(), settings.database, settings.tls.clone()));
-        let inboxes = (0..partitions.len()).map(|index| Lane::spawn(self.shared.clone(), pool.clone(), index));
-        let lanes = Arc::new(Lanes { shared: self.shared.clone(), inboxes: inboxes.collect() });
+        let lanes = Lanes::spawn(self.shared.clone());
         self.lanes.rcu(|others| [others.as_slice(), &[(runtime, lanes.clone())]].concat());
         lanes
     }
@@ -193,57 +183,5 @@ impl Shared {
         #[cfg(test)]
         let command = testing::with_time(command, self.local.mirror.now());
         command
-    }
-}
-
-impl Lanes {
-    fn partition_of(&self, key: &Key) -> usize {
-        names::partition_of(key, self.inboxes.len())
-    }
-
-    fn take(self: Arc<Self>, keys: &[Key], charges: &[Charge], until: Instant) -> oneshot::Receiver<Verdict> {
-        if keys.windows(2).all(|pair| self.partition_of(&pair[0]) == self.partition_of(&pair[1])) {
-            return self.submit(keys.into(), charges.into(), until, Answer::Verdict);
-        }
-        let (caller, receiver) = oneshot::channel();
-        let verdict = spanning::take(self, keys.into(), charges.into(), until);
-        // A task of its own, so that tokens are given back even if the caller goes away.
-        tokio::spawn(async { verdict.await.map(|verdict| caller.send(verdict).ok()) });
-        receiver
-    }
-
-    /// `keys` share a partition. The answer comes by `until`, unless Redis gives none and nothing stands in for it.
-    fn submit<T>(
-        &self,
-        keys: Vec<Key>,
-        charges: Vec<Charge>,
-        until: Instant,
-        wanted: fn(oneshot::Sender<T>) -> Answer,
-    ) -> oneshot::Receiver<T> {
-        let (partition, (sender, receiver)) =
-            (keys.first().map_or(0, |key| self.partition_of(key)), oneshot::channel());
-        let caller = Caller::Waiting { until, answer: wanted(sender) };
-        self.send(partition, Call { keys, charges, expires: u32::MAX, caller });
-        receiver
-    }
-
-    fn send(&self, partition: usize, call: Call) {
-        // A lane ends only with its runtime.
-        _ = self.inboxes[partition].send(call);
-    }
-
-    fn probe(&self, partition: usize) {
-        self.send(partition, Call::probe(names::unused_key(partition)));
-    }
-
-    /// Finds out about outages, and repays what is owed, without needing traffic.
-    fn beat(&self) {
-        let Shared { partitions, local, meters, .. } = &*self.shared;
-        meters.owing_buckets.set(local.owing_buckets() as f64);
-        for (index, partition) in partitions.iter().enumerate() {
-            if !partition.answered.swap(false, Relaxed) || local.ledger(index).len() > 0 {
-                self.probe(index);
-            }
-        }
     }
 }

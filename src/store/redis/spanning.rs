@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::Lanes;
 use super::call::{Answer, Call, Ruling, charged, reading};
+use super::lanes::Lanes;
 use crate::bucket::{self, Charge, Role, State, Verdict};
 use crate::clock::Now;
 use crate::limit::{Limit, Unit};

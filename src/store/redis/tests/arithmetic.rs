@@ -8,6 +8,7 @@ use crate::bucket::{Kind, Role, State};
 use crate::clock::Clock;
 use crate::limit::{MAX_COUNT, MAX_PERIOD_MICROS, Period};
 use crate::store::Store;
+use crate::store::redis::call::Answer;
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
