@@ -6,6 +6,7 @@ use spillway::proto::rls::RateLimitRequest;
 pub const KEYS: u64 = 100_000;
 /// Never reached, unless one key gets every call.
 const ROOMY: &str = "rate_limit: {rate: 1000000/hour}";
+const SLOW: &str = "rate_limit: {rate: 1/day, burst: 1000000}";
 const PATTERNS: u64 = 2_000;
 
 pub struct Shape {
@@ -19,20 +20,24 @@ pub struct Shape {
 pub const ONE: Shape = Shape { name: "one", rules: || vec![format!("key: user, {ROOMY}")], entries: user };
 pub const THREE: Shape = Shape {
     name: "three",
-    rules: || ["user", "ip", "path"].map(|key| format!("key: {key}, {ROOMY}")).into(),
+    rules: || three_rules(ROOMY),
     entries: |n| vec![("user", format!("u{n}")), ("ip", format!("a{n}")), ("path", format!("/p{n}"))],
 };
+/// Its keys last, so that Redis holds all 300,000 at once.
+pub const THREE_WINDOWS: Shape = Shape {
+    name: "three-windows",
+    rules: || three_rules("rate_limit: {requests_per_unit: 1000000, unit: day}"),
+    ..THREE
+};
+/// Likewise, and every call moves their expiry.
+pub const THREE_LASTING: Shape = Shape { name: "three-lasting", rules: || three_rules(SLOW), ..THREE };
 pub const HOT: Shape = Shape {
     name: "hot",
     rules: || vec!["key: user, rate_limit: {rate: 1000000000/hour}".into()],
     entries: |_| user(0),
 };
 /// Every bucket stays spent, so that none is swept.
-pub const LASTING: Shape = Shape {
-    name: "lasting",
-    rules: || vec!["key: user, rate_limit: {rate: 1/day, burst: 1000000}".into()],
-    entries: user,
-};
+pub const LASTING: Shape = Shape { name: "lasting", rules: || vec![format!("key: user, {SLOW}")], entries: user };
 
 pub const ALL: [Shape; 12] = [
     ONE,
@@ -68,6 +73,10 @@ pub const ALL: [Shape; 12] = [
         entries: |n| vec![("path", format!("/svc{}/users/{n}", n % PATTERNS))],
     },
 ];
+
+fn three_rules(limit: &str) -> Vec<String> {
+    ["user", "ip", "path"].map(|key| format!("key: {key}, {limit}")).into()
+}
 
 fn user(n: u64) -> Vec<(&'static str, String)> {
     vec![("user", format!("u{n}"))]

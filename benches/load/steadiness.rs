@@ -62,7 +62,7 @@ pub fn latency(options: &Options) {
 
     let folder = tempfile::tempdir().unwrap();
     let state = folder.path().join("state").display().to_string();
-    let target = warm(&shapes::LASTING.rule_file(), &["--state-file", &state, "--state-interval", "1s"], 10 * KEYS);
+    let target = warm(&shapes::LASTING.rule_file(), &["--state-file", &state, "--state-interval", "2s"], 10 * KEYS);
     measure("saving 1,000,000", &target);
 }
 

@@ -95,6 +95,11 @@ pub fn on_redis(options: &Options) {
             assert_eq!(target.server().metric("spillway_store_fallback_decisions_total", &[]), 0.0);
         }
     }
+    for shape in [shapes::THREE_WINDOWS, shapes::THREE_LASTING].iter().filter(|shape| options.wants(shape)) {
+        let (target, _nodes) = start(shape, false);
+        target.fill(shape, KEYS);
+        target.saturate(&format!("{}, Redis", shape.name), shape, options.time());
+    }
     if options.wants(&shapes::LASTING) {
         let (target, _nodes) = start(&shapes::LASTING, false);
         report_memory("in Redis", &target, &target.processes[1..], 10 * KEYS);
