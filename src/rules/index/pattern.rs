@@ -159,6 +159,12 @@ impl Pattern {
         value.strip_prefix(prefix)?.strip_suffix(suffix)
     }
 
+    /// About how many times longer than a table it can take over a byte.
+    pub fn slowness(&self) -> usize {
+        const LAZY: usize = 100;
+        if matches!(&self.parts[..], [Part::Regex(regex)] if !regex.automaton.is_table()) { LAZY } else { 1 }
+    }
+
     /// Whether it is made of literals and gaps that take anything, as every wildcard is.
     pub fn is_wildcard(&self) -> bool {
         self.parts.iter().all(|part| part.literal().is_some())

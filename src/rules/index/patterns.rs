@@ -19,7 +19,7 @@ use crate::chore;
 const FEW: usize = 8;
 /// A value up to this long is never worth a scan.
 const SHORT_VALUE: usize = 256;
-/// Nor is one whose candidates, between them, can read no more bytes than this.
+/// Nor is one on which trying every candidate takes no longer than a table does to read this many bytes.
 const SHORT_WALK: usize = 1 << 17;
 
 /// A pattern, with what it takes to index it.
@@ -92,7 +92,8 @@ impl Patterns {
             return self.members.iter().find(|(_, pattern)| pattern.matches(value)).map(|(id, _)| *id);
         };
         let candidates = sieve.candidates(value);
-        let is_costly = value.len() > SHORT_VALUE && value.len() * candidates.len() > SHORT_WALK;
+        let slowness = || candidates.iter().map(|&position| self.pattern(position).slowness()).sum::<usize>();
+        let is_costly = value.len() > SHORT_VALUE && value.len() * slowness() > SHORT_WALK;
         let position = if is_costly { self.scan(&candidates, value) } else { self.try_each(&candidates, value) };
         position.map(|position| self.members[position as usize].0)
     }
@@ -114,9 +115,8 @@ impl Patterns {
     }
 
     fn scan(&self, candidates: &[u32], value: &[u8]) -> Option<u32> {
-        let mut positions = candidates.to_vec();
-        positions
-            .extend(candidates.iter().filter_map(|at| self.crowds.get(at)).flat_map(|crowd| &crowd.positions[1..]));
+        let followers = candidates.iter().filter_map(|at| self.crowds.get(at)).flat_map(|crowd| &crowd.positions[1..]);
+        let mut positions: Vec<_> = candidates.iter().chain(followers).copied().collect();
         positions.sort_unstable();
         let mut scan = Scan::new(value);
         positions.into_iter().find(|&at| self.pattern(at).may_match(&mut scan) && self.pattern(at).matches(value))
