@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::path::Path;
+use std::process::Command;
 
 use serde_json::json;
 use tempfile::TempDir;
@@ -26,7 +27,10 @@ fn folder() -> TempDir {
 
 /// The exit code and all output, with single spaces. Standard input is `access.log`.
 fn simulate(folder: &Path, args: &str) -> (i32, String) {
-    let mut command = spillway();
+    simulate_with(spillway(), folder, args)
+}
+
+fn simulate_with(mut command: Command, folder: &Path, args: &str) -> (i32, String) {
     command.current_dir(folder).args(["simulate", "--rules", "now.yaml"]).args(args.split(' '));
     let output = command.stdin(File::open(folder.join("access.log")).unwrap()).output().unwrap();
     let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
@@ -42,6 +46,27 @@ fn a_file_and_standard_input_give_the_same_comparison_and_a_plot() {
     assert_eq!(simulate(folder.path(), "--compare next.yaml -d agent=user_agent"), (0, report));
     let plot = fs::read_to_string(folder.path().join("plot.svg")).unwrap();
     assert!(plot.contains("now.yaml: 2 denied, 40.0%") && plot.contains("next.yaml: 1 denied, 20.0%"), "{plot}");
+}
+
+#[test]
+fn the_servers_variable_chooses_how_unit_limits_run_unless_the_flag_does() {
+    let folder = folder();
+    let rules = RULES.replace("rate: 1/day, burst: 3", "unit: hour, requests_per_unit: 3");
+    fs::write(folder.path().join("now.yaml"), rules).unwrap();
+    // A window is refilled on the hour, between the two bursts. A bucket is not.
+    let log = LINE.replace("08:00:00", "07:59:59").repeat(5) + &LINE.repeat(5);
+    fs::write(folder.path().join("access.log"), log).unwrap();
+    for (variable, flag, expected_code, expected) in [
+        (None, "", 0, "\nper-agent 6 4 "),
+        (Some("bucket"), "", 0, "\nper-agent 3 7 "),
+        (Some("bucket"), " --unit-limits window", 0, "\nper-agent 6 4 "),
+        (Some("leaky"), "", 2, "invalid value 'leaky'"),
+    ] {
+        let mut command = spillway();
+        command.envs(variable.map(|kind| ("SPILLWAY_UNIT_LIMITS", kind)));
+        let (code, output) = simulate_with(command, folder.path(), &format!("-d agent=user_agent{flag}"));
+        assert!(code == expected_code && output.contains(expected), "{variable:?}{flag}: {output}");
+    }
 }
 
 #[test]
