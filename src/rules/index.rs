@@ -5,10 +5,14 @@
 //! networks       a binary search
 //! patterns       sieve (by clues) ──► scan (by sketches, for long values only) ──► pattern (by automata)
 //! ```
+//!
+//! A pattern is a wildcard or a regex. Its clues are text that every match holds, and its sketch is a simpler
+//! regex that matches at least as much. So the sieve and the scan only rule patterns out, and never decide a match.
 
 mod automaton;
 mod clues;
 mod networks;
+mod occurrences;
 mod pattern;
 mod patterns;
 mod places;

@@ -143,15 +143,18 @@ impl Pattern {
         between.and_then(|between| self.parts.iter().try_fold(between, |rest, part| part.skip(rest))).is_some()
     }
 
-    /// True wherever [`Self::matches`] is, and elsewhere only if a sketch is loose.
+    /// True wherever [`Self::matches`] is, and elsewhere only if a sketch is loose or the scan has given up.
     pub fn may_match<'a>(&'a self, scan: &mut Scan<'a>) -> bool {
         let Some(between) = self.between_ends(scan.value) else { return false };
+        if scan.has_given_up() {
+            return true;
+        }
         let (start, end) = (self.prefix_length, self.prefix_length + between.len());
         let reached = self.parts.iter().try_fold(start, |from, part| match part {
             Part::Literal(literal) => scan.after_literal(literal, from),
             Part::Regex(regex) => scan.after_sketch(&regex.sketch, from..end),
         });
-        reached.is_some_and(|reached| reached <= end)
+        reached.is_some_and(|reached| reached <= end) || scan.has_given_up()
     }
 
     fn between_ends<'a>(&self, value: &'a [u8]) -> Option<&'a [u8]> {

@@ -21,6 +21,8 @@ const FEW: usize = 8;
 const SHORT_VALUE: usize = 256;
 /// Nor is one on which trying every candidate takes no longer than a table does to read this many bytes.
 const SHORT_WALK: usize = 1 << 17;
+/// A larger crowd's automaton reads a value sooner than a scan rules out each member.
+const SMALL_CROWD: usize = 64;
 
 /// A pattern, with what it takes to index it.
 #[derive(Debug)]
@@ -52,9 +54,11 @@ pub struct Patterns {
     sieve: Option<Sieve>,
 }
 
+/// Regexes with the same clues, which share one table.
 #[derive(Debug)]
 struct Crowd {
     automaton: Automaton,
+    /// In `members`.
     positions: Vec<u32>,
 }
 
@@ -92,13 +96,26 @@ impl Patterns {
             return self.members.iter().find(|(_, pattern)| pattern.matches(value)).map(|(id, _)| *id);
         };
         let candidates = sieve.candidates(value);
-        let slowness = || candidates.iter().map(|&position| self.pattern(position).slowness()).sum::<usize>();
-        let is_costly = value.len() > SHORT_VALUE && value.len() * slowness() > SHORT_WALK;
-        let position = if is_costly { self.scan(&candidates, value) } else { self.try_each(&candidates, value) };
+        let position = if self.is_worth_a_scan(&candidates, value) {
+            let mut scan = Scan::new(value);
+            self.try_each(candidates.iter().filter(|&&position| self.may_match(position, &mut scan)), value)
+        } else {
+            self.try_each(candidates.iter(), value)
+        };
         position.map(|position| self.members[position as usize].0)
     }
 
-    fn try_each(&self, candidates: &[u32], value: &[u8]) -> Option<u32> {
+    fn is_worth_a_scan(&self, candidates: &[u32], value: &[u8]) -> bool {
+        let slowness = candidates.iter().map(|&position| self.pattern(position).slowness());
+        value.len() > SHORT_VALUE && value.len().saturating_mul(slowness.sum()) > SHORT_WALK
+    }
+
+    fn may_match<'a>(&'a self, candidate: u32, scan: &mut Scan<'a>) -> bool {
+        let positions = self.crowds.get(&candidate).map_or(std::slice::from_ref(&candidate), |crowd| &crowd.positions);
+        positions.len() > SMALL_CROWD || positions.iter().any(|&position| self.pattern(position).may_match(scan))
+    }
+
+    fn try_each<'a>(&self, candidates: impl Iterator<Item = &'a u32>, value: &[u8]) -> Option<u32> {
         let mut first = None;
         for &position in candidates {
             // A crowd's match may be a later member than the candidates still to come.
@@ -112,14 +129,6 @@ impl Patterns {
             first = first.into_iter().chain(found).min();
         }
         first
-    }
-
-    fn scan(&self, candidates: &[u32], value: &[u8]) -> Option<u32> {
-        let followers = candidates.iter().filter_map(|at| self.crowds.get(at)).flat_map(|crowd| &crowd.positions[1..]);
-        let mut positions: Vec<_> = candidates.iter().chain(followers).copied().collect();
-        positions.sort_unstable();
-        let mut scan = Scan::new(value);
-        positions.into_iter().find(|&at| self.pattern(at).may_match(&mut scan) && self.pattern(at).matches(value))
     }
 
     fn pattern(&self, position: u32) -> &Pattern {

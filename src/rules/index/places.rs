@@ -1,8 +1,6 @@
 //! Sets of places in a value, as bits, so that 64 move at a time. Place `n` is just before byte `n`.
 
-use std::ops::Range;
-
-/// A bit for every place, and a spare word.
+/// A bit for every place, and a spare word so that 64 can be read from any place on.
 pub struct Mask(Vec<u64>);
 
 impl Mask {
@@ -18,6 +16,17 @@ impl Mask {
         self.0.iter_mut().zip(a.0.iter().zip(&b.0)).for_each(|(word, (a, b))| *word |= a & b);
     }
 
+    /// The places that are in the mask along with the one `distance` further on.
+    pub fn recurring_after(&self, distance: usize) -> Self {
+        let in_reach = self.0.len().saturating_sub(distance / 64 + 1);
+        let ahead = |index| if index < in_reach { self.word_at(64 * index + distance) } else { 0 };
+        Self(self.0.iter().enumerate().map(|(index, word)| word & ahead(index)).collect())
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.0[..])
+    }
+
     /// The 64 places from `place` on.
     fn word_at(&self, place: usize) -> u64 {
         let pair = u128::from(self.0[place / 64 + 1]) << 64 | u128::from(self.0[place / 64]);
@@ -30,11 +39,14 @@ impl Mask {
 pub struct Places(Vec<(usize, u64)>);
 
 impl Places {
-    /// With both ends.
-    pub fn all(Range { start, end }: Range<usize>) -> Self {
-        let mut words: Vec<_> = (start / 64..end / 64 + 1).map(|index| (index, u64::MAX)).collect();
-        words.first_mut().into_iter().for_each(|(_, word)| *word &= u64::MAX << (start % 64));
-        words.last_mut().into_iter().for_each(|(_, word)| *word &= u64::MAX >> (63 - end % 64));
+    /// With both ends, and none if `last` is before `first`.
+    pub fn between(first: usize, last: usize) -> Self {
+        if last < first {
+            return Self::default();
+        }
+        let mut words: Vec<_> = (first / 64..last / 64 + 1).map(|index| (index, u64::MAX)).collect();
+        words[0].1 &= u64::MAX << (first % 64);
+        words[last / 64 - first / 64].1 &= u64::MAX >> (63 - last % 64);
         Self(words)
     }
 
@@ -46,6 +58,10 @@ impl Places {
 
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        size_of_val(&self.0[..])
     }
 
     pub fn first_from(&self, from: usize) -> Option<usize> {
@@ -109,7 +125,7 @@ impl FromIterator<(usize, u64)> for Places {
     }
 }
 
-/// The words from `index` on. No more words can come before it than there are indexes.
+/// The words from `index` on. Indexes rise by at least one a word, which keeps the search short for a near one.
 fn seek(words: &[(usize, u64)], index: usize) -> &[(usize, u64)] {
     let furthest = words.first().map_or(0, |(first, _)| index.saturating_sub(*first)).min(words.len());
     &words[words[..furthest].partition_point(|(found, _)| *found < index)..]

@@ -11,13 +11,16 @@ const MOST_STEPS: usize = 64;
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Step {
-    /// One byte of each set.
-    Run(Vec<ByteSet>),
+    /// A fixed number of bytes: `ab\d{3}` is three streaks.
+    Run(Vec<Streak>),
     /// Any number of bytes of the set.
     Loop(ByteSet),
     Either(Vec<Vec<Step>>),
     Look(Look),
 }
+
+/// So many bytes in a row, all of one set.
+pub type Streak = (ByteSet, usize);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct ByteSet([u64; 4]);
@@ -59,6 +62,7 @@ fn append(regex: &Hir, steps: &mut Vec<Step>) {
         HirKind::Literal(literal) => literal.0.iter().for_each(|&byte| append_byte(ByteSet::of([byte]), steps)),
         HirKind::Class(Class::Bytes(_)) => append_byte(bytes_in(regex), steps),
         HirKind::Class(Class::Unicode(_)) => {
+            // The first byte of a character, and then UTF-8's continuation bytes.
             append_byte(bytes_in(regex), steps);
             steps.push(Step::Loop(ByteSet::of(0x80..=0xBF)));
         }
@@ -82,9 +86,10 @@ fn append(regex: &Hir, steps: &mut Vec<Step>) {
 }
 
 fn append_byte(set: ByteSet, steps: &mut Vec<Step>) {
-    match steps.last_mut() {
-        Some(Step::Run(run)) => run.push(set),
-        _ => steps.push(Step::Run(vec![set])),
+    let Some(Step::Run(streaks)) = steps.last_mut() else { return steps.push(Step::Run(vec![(set, 1)])) };
+    match streaks.last_mut() {
+        Some((last, count)) if *last == set => *count += 1,
+        _ => streaks.push((set, 1)),
     }
 }
 

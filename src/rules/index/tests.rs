@@ -250,12 +250,34 @@ fn a_long_value_with_the_clues_of_every_rule_matches_the_right_one() {
 
 #[test]
 fn regexes_with_no_clues_keep_their_order_among_others_on_a_long_value() {
-    let clueless = (1..20).rev().map(|digits| format!(r".*\d{{{digits}}}"));
-    let texts: Vec<_> =
-        [".*a.*b.*c".into()].into_iter().chain(clueless).chain([".*a.*", ".*b.*"].map(Into::into)).collect();
-    let find = indexed("regex", &texts);
-    assert_eq!(find(("ab".repeat(30_000) + "123").as_bytes()), Some(17));
-    assert_eq!(find("ab".repeat(30_000).as_bytes()), Some(20));
+    for crowd in [19, 70] {
+        let clueless = (1..=crowd).rev().map(|digits| format!(r"[ab]*\d{{{digits}}}"));
+        let texts: Vec<_> =
+            [".*a.*b.*c".into()].into_iter().chain(clueless).chain([".*a.*", ".*b.*"].map(Into::into)).collect();
+        let find = indexed("regex", &texts);
+        assert_eq!(find(("ab".repeat(30_000) + "123").as_bytes()), Some(crowd - 2));
+        assert_eq!(find("ab".repeat(30_000).as_bytes()), Some(crowd + 1));
+    }
+}
+
+#[test]
+fn a_scan_counts_long_repeats_exactly_and_in_little_memory() {
+    let texts = ["a{4095}b.*", ".*ba{4097}b.*", ".*ba{0,4095}b.*", ".*ba{4096}b.*", "a{4096}b.*"].map(Into::into);
+    let (patterns, value) = (compiled(&texts), ("a".repeat(4096) + "b").repeat(15));
+    let mut scan = Scan::new(value.as_bytes());
+    let verdicts: Vec<_> = patterns.iter().map(|pattern| pattern.may_match(&mut scan)).collect();
+    assert_eq!(verdicts, [false, false, false, true, true]);
+    assert!(!scan.has_given_up());
+}
+
+#[test]
+fn a_scan_that_runs_out_of_memory_rules_out_no_match() {
+    // Every prefix of the literal occurs all over the value, and a scan remembers where.
+    let (literal, value) = ("ab".repeat(2_000), "ab".repeat(30_000) + "!");
+    let texts: Vec<_> = (0..10).rev().map(|extra| format!("*{literal}*{}!", "!*".repeat(extra))).collect();
+    let (pattern, mut scan) = (Pattern::wildcard(&texts[9]), Scan::new(value.as_bytes()));
+    assert!(pattern.may_match(&mut scan) && scan.has_given_up());
+    assert_eq!(indexed("value", &texts)(value.as_bytes()), Some(9));
 }
 
 #[test]
