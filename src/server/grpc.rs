@@ -54,10 +54,13 @@ impl Decider {
         let call = wire::call(request, timeout);
         let mut decision = self.limiter.decide(&call).await.inspect_err(count_error)?;
         self.duration.record(started.elapsed());
-        if let Some(hold) = decision.hold.take() {
+        let (hold, response) = (decision.hold.take(), wire::response(&call, decision, &self.options));
+        // It can be megabytes, which no backlog counts.
+        drop(call);
+        if let Some(hold) = hold {
             Box::pin(hold.wait()).await;
         }
-        Ok(wire::response(&call, decision, &self.options))
+        Ok(response)
     }
 }
 

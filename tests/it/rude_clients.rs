@@ -19,6 +19,7 @@ const MEMORY_CAP_MIB: u64 = 400;
 const MANY_FILES: u32 = 8_000;
 const RULES: &str = "{domain: edge, descriptors: [
     {key: user, rate_limit: {rate: 1000000/s}},
+    {key: slow, rate_limit: {rate: 1/m, max_delay: 5h}},
     {key: wide, rate_limit: {rate: 1/s, name: LONG_NAME}}]}";
 
 fn capped_server(files: u32) -> Server {
@@ -185,6 +186,24 @@ fn calls_of_the_largest_size_cannot_use_up_memory() {
         };
         let answered = thread::scope(|scope| [(); 16].map(|()| scope.spawn(send_eight)).map(|it| it.join().unwrap()));
         assert!(answered.iter().sum::<usize>() > 0);
+    });
+}
+
+#[test]
+fn held_calls_cannot_use_up_memory() {
+    let (server, mut call) = (capped_server(MANY_FILES), large_call(3 << 20));
+    call.descriptors.extend(request("edge", &["slow=x"]).descriptors);
+    assert_withstands(&server, || {
+        let client = server.client();
+        for sent in 1..=150 {
+            let (mut service, call) = (RateLimitServiceClient::new(client.channel.clone()), call.clone());
+            client.runtime.spawn(async move { service.should_rate_limit(call).await });
+            wait_until("the call is decided", || {
+                client.runtime.block_on(async { tokio::time::sleep(Duration::from_millis(20)).await });
+                server.metric("spillway_decisions_total", &["slow", "allowed"]) == f64::from(sent)
+            });
+        }
+        client
     });
 }
 
