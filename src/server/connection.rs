@@ -20,7 +20,7 @@ use tonic::body::Body;
 use tracing::debug;
 
 use super::acceptor::{Io, Lease, Peer};
-use super::backlog::{Backlog, Outgoing};
+use super::backlog::{Backlog, MAX_STREAMS, Outgoing, Socket};
 use super::grpc::{self, Services};
 use super::roster::Roster;
 use super::threads::Seat;
@@ -50,10 +50,10 @@ impl Endpoint {
 
     pub async fn serve(self: Arc<Self>, peer: Peer, seat: Seat) {
         let Ok((io, lease)) = peer.open() else { return };
-        let evicted = lease.evicted.clone();
+        let (evicted, backlog) = (lease.evicted.clone(), Backlog::default());
         let served = evicted.run_until_cancelled(async {
-            match lease.closing.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, self.handshake(io))).await {
-                Some(connection) => self.answer_calls(connection??, lease, seat).await,
+            match lease.closing.run_until_cancelled(timeout(HANDSHAKE_TIMEOUT, self.handshake(io, &backlog))).await {
+                Some(connection) => self.answer_calls(connection??, &backlog, lease, seat).await,
                 None => Ok(()),
             }
         });
@@ -62,26 +62,27 @@ impl Endpoint {
         }
     }
 
-    async fn handshake(&self, io: Box<dyn Io>) -> Result<Connection<Box<dyn Io>, Outgoing>, Error> {
+    async fn handshake(&self, io: Box<dyn Io>, backlog: &Backlog) -> Result<Connection<Socket, Outgoing>, Error> {
         let io = match &self.tls {
             Some(tls) => tls.accept(io).await?,
             None => io,
         };
         let mut http2 = h2::server::Builder::new();
-        http2.max_concurrent_streams(1_024).max_header_list_size(MAX_HEADER_BYTES);
+        http2.max_concurrent_streams(MAX_STREAMS).max_header_list_size(MAX_HEADER_BYTES);
         http2.initial_window_size(1 << 20).initial_connection_window_size(1 << 20);
         // Envoy resets each call that times out. After a stall they all arrive at once, and are no attack.
         http2.max_pending_accept_reset_streams(100_000);
-        Ok(http2.handshake(io).await?)
+        Ok(http2.handshake(backlog.watch(io)).await?)
     }
 
     async fn answer_calls(
         &self,
-        mut connection: Connection<Box<dyn Io>, Outgoing>,
+        mut connection: Connection<Socket, Outgoing>,
+        backlog: &Backlog,
         mut lease: Lease,
         mut seat: Seat,
     ) -> Result<(), Error> {
-        let (backlog, mut backlog_ticket) = (Backlog::default(), None);
+        let mut backlog_ticket = None;
         let mut retirement = pin!(lease.closing.clone().run_until_cancelled_owned(grow_old(self.max_age)).fuse());
         let (mut arrived, mut waiting) = (Vec::new(), FuturesUnordered::new());
         let (mut accepted, mut decides) = (0, false);
@@ -104,7 +105,7 @@ impl Endpoint {
             let mut answered = false;
             for (request, respond) in arrived.drain(..) {
                 // Most calls finish at once, and need no place among those that wait.
-                let mut call = Box::pin(self.answer(request, respond, &backlog));
+                let mut call = Box::pin(self.answer(request, respond, backlog));
                 match call.poll_unpin(cx) {
                     Poll::Ready(_) => answered = true,
                     Poll::Pending => waiting.push(call),
