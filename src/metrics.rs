@@ -13,6 +13,7 @@ use metrics::{counter, describe_counter, describe_gauge, describe_histogram, gau
 use metrics_exporter_prometheus::{BuildError, PrometheusBuilder, PrometheusHandle};
 
 pub use self::tally::{Counts, DomainTally, LimitTally, OVERRIDE_LABEL, Tallies, Totals};
+use crate::rules::RuleSet;
 use crate::store::MemoryStore;
 
 pub const DECISION_DURATION: &str = "spillway_decision_duration_seconds";
@@ -53,11 +54,21 @@ impl Exporter {
     }
 
     pub fn render(&self, tallies: &Tallies, store: &MemoryStore) -> String {
-        report::page(tallies, store).into_text() + &self.render_recorder()
+        report::page(tallies, store).into_text() + &self.0.render()
     }
 
-    fn render_recorder(&self) -> String {
-        self.0.render()
+    /// Likewise, with envoyproxy/ratelimit's series too. `first_loads` is the loads of rules that were no reload.
+    pub fn render_with_reference(
+        &self,
+        rules: &RuleSet,
+        tallies: &Tallies,
+        store: &MemoryStore,
+        first_loads: u64,
+    ) -> String {
+        let recorded = self.0.render();
+        reference::render(rules, tallies, &recorded, first_loads)
+            + &report::page(tallies, store).into_text()
+            + &recorded
     }
 }
 

@@ -8,7 +8,7 @@ use regex::{Captures, Regex};
 
 use super::hits::{self, HitTotals};
 use super::page::{Labels, Metric, Page};
-use super::{CALL_ERRORS, DECISION_DURATION, Exporter, OVERRIDE_LABEL, RELOADS, Tallies, Totals};
+use super::{CALL_ERRORS, DECISION_DURATION, OVERRIDE_LABEL, RELOADS, Tallies, Totals};
 use crate::call::{Descriptor, Escaped};
 use crate::chore;
 use crate::rules::{Domain, Rule, RuleSet};
@@ -21,13 +21,12 @@ const REFUSALS: Metric = Metric::counter("ratelimit_service_config_load_error", 
 const ERRORS: Metric =
     Metric::counter("ratelimit_service_should_rate_limit_error", "Invalid calls, and failed round trips to Redis.");
 
-/// `tallies` must be kept by path. `first_loads` is the loads of rules that were no reload.
-pub fn render(rules: &RuleSet, tallies: &Tallies, exporter: &Exporter, first_loads: u64) -> String {
-    // A recorder shows its values only as text.
-    let (mut page, own) = (Page::default(), exporter.render_recorder());
+/// `tallies` must be kept by path. `own` is the recorder's text, since it shows its values no other way.
+pub(super) fn render(rules: &RuleSet, tallies: &Tallies, own: &str, first_loads: u64) -> String {
+    let mut page = Page::default();
     rules.domains().iter().for_each(|domain| report_domain(&mut page, domain, tallies));
-    report_service(&mut page, &own, first_loads);
-    page.into_text() + &response_times(&own)
+    report_service(&mut page, own, first_loads);
+    page.into_text() + &response_times(own)
 }
 
 /// What envoyproxy/ratelimit calls each level down to a rule: `key` or `key_value`.

@@ -10,7 +10,7 @@ use tracing::info;
 use super::acceptor::Acceptor;
 use super::listener::{self, Address};
 use crate::limiter::Limiter;
-use crate::metrics::{Exporter, reference};
+use crate::metrics::Exporter;
 
 pub struct ReferenceMetrics {
     pub address: Address,
@@ -34,8 +34,7 @@ impl ReferenceMetrics {
             }
             Ok(super::http::exposition(move || {
                 let loaded = limiter.loaded();
-                let own = exporter.render(&loaded.tallies, limiter.store().memory());
-                reference::render(&loaded.rules, &loaded.tallies, &exporter, first_loads) + &own
+                exporter.render_with_reference(&loaded.rules, &loaded.tallies, limiter.store().memory(), first_loads)
             })
             .await)
         };

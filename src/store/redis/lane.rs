@@ -94,10 +94,10 @@ impl Lane {
                     _ => arrivals.drain(..).for_each(|call| self.enqueue(call)),
                 },
             }
-            self.gather(&mut inbox).await;
             if self.shared.health.is_down(self.partition) {
                 self.give_up(|_| true);
             } else {
+                self.gather(&mut inbox).await;
                 self.dispatch();
             }
             if let Some(alarm) = self.alarm.filter(|alarm| *alarm != timer.deadline()) {
@@ -110,7 +110,7 @@ impl Lane {
     async fn gather(&mut self, inbox: &mut mpsc::UnboundedReceiver<Call>) {
         let mut known = 1;
         for _ in 0..MAX_GATHERING_ROUNDS {
-            if self.queue.len() <= known {
+            if self.queue.len() <= known || self.flights.iter().all(|flight| flight.sent.is_some()) {
                 return;
             }
             known = self.queue.len();

@@ -40,7 +40,7 @@ if receipt and #receipt >= 16 then
   end
   receipt_expires = expires
 end
-stored[buckets + 1] = pack('<d', now)
+stored[buckets + 1] = pack('<d', now) -- The reply has the time where the receipt was.
 local reply = cmsgpack.pack(stored)
 
 ---The quotient and remainder of `(a * b + c) / divisor`, even where the product is too large for a double.
@@ -133,7 +133,7 @@ end
 ---How long the states of this batch matter, at most.
 local longest_seconds = -1
 
----Whether there is room, the new state, and the milliseconds for which that matters, unless its key knows.
+---Whether there is room, the new state, and the milliseconds for which that matters: `nil` if it ends as the old did.
 ---@type fun(state: string, charge: Charge, may_take: boolean): boolean, string, number?
 local function settle(state, charge, may_take)
   local balance, counted_against, fraction, updated, full_at, checked_for, overridden = unpack_from(STATE, state)
@@ -226,6 +226,7 @@ local function revise(first, last)
   for step = first, last, 2 do
     local key, charge = steps[step], charges[steps[step + 1]]
     if not is_short[step] and not charge.inert and (not passed or short_groups[charge.group]) then
+      -- Revising never takes more, so a lifetime that stands is long enough.
       local _, state, lifetime = settle(before[step - first + 1], charge, false)
       stored[key], lifetimes[key] = state, lifetime or lifetimes[key]
     end
@@ -238,7 +239,8 @@ while steps[last + 1] do
   last = first + 2 * steps[last + 1] - 1
   for step = first, last, 2 do
     local key, charge = steps[step], charges[steps[step + 1]]
-    local state, has_room, lifetime = stored[key], false, nil
+    local state = stored[key]
+    local has_room, lifetime
     if charge.inert then
       has_room = charge.needs < -MAX_COUNT
     elseif state and #state == STATE_SIZE then

@@ -216,3 +216,19 @@ async fn a_key_expires_once_it_holds_nothing_that_matters() {
         redis.run::<()>(&format!("PERSIST {name}"));
     }
 }
+
+#[tokio::test]
+#[ignore = "needs redis-server"]
+async fn a_call_read_just_after_others_shares_their_batch() {
+    let redis = Redis::start();
+    let store = testing::store(&redis.url(), ManualClock::at(START), false);
+    eventually("Redis answers", async || store.status().up).await;
+    let call = || take(&store, Charge::new(daily(5), 1));
+    let (.., last) = tokio::join!(call(), call(), async {
+        tokio::task::yield_now().await;
+        call().await
+    });
+    assert_eq!(last.outcomes[0].balance, 2);
+    // One receipt, and one bucket.
+    assert!(redis.run::<String>("INFO commandstats").contains("cmdstat_psetex:calls=2,"));
+}
