@@ -31,6 +31,21 @@ pub struct MemoryStore {
     evictions: AtomicU64,
 }
 
+/// The search for one of a call's buckets.
+struct Lookup {
+    hash: u64,
+    /// Its shard's place among those locked.
+    lock: usize,
+    slot: Option<u16>,
+    bucket: (Key, State),
+}
+
+impl Lookup {
+    fn new(hash: u64) -> Self {
+        Self { hash, lock: 0, slot: None, bucket: (Key([0; 16]), State::default()) }
+    }
+}
+
 impl MemoryStore {
     pub fn new(max_buckets: usize, clock: Arc<dyn Clock>) -> Self {
         let hasher = RandomState::default();
@@ -67,33 +82,46 @@ impl MemoryStore {
             self.put(&mut shard, found, *key, state[0], now);
             return result;
         }
+        let mut lookups: SmallVec<[Lookup; 4]> =
+            keys.iter().map(|key| Lookup::new(self.hasher.hash_one(key))).collect();
         // Every thread locks in the same order, so none can deadlock.
-        let mut order: SmallVec<[usize; 4]> = keys.iter().map(|key| self.shard_of(key)).collect();
+        let mut order: SmallVec<[usize; 4]> = lookups.iter().map(|lookup| self.shard_at(lookup.hash)).collect();
         order.sort_unstable();
         order.dedup();
         let mut locked: SmallVec<[_; 4]> = order.iter().map(|&shard| self.shards[shard].lock()).collect();
-        let lock_of = |key| order.partition_point(|&shard| shard < self.shard_of(key));
+        for lookup in &mut lookups {
+            lookup.lock = order.partition_point(|&shard| shard < self.shard_at(lookup.hash));
+        }
 
+        // Each of these two loops misses the cache for every key. They are short, so that the misses overlap.
+        for lookup in &mut lookups {
+            lookup.slot = locked[lookup.lock].guess(lookup.hash);
+        }
+        for lookup in &mut lookups {
+            if let Some(slot) = lookup.slot {
+                lookup.bucket = locked[lookup.lock].bucket(slot);
+            }
+        }
         let mut states = SmallVec::<[State; 4]>::new();
-        let mut slots = SmallVec::<[_; 4]>::new();
-        for key in keys {
-            let lock = lock_of(key);
-            let found = locked[lock].find(key);
-            states.push(found.map_or_else(State::default, |slot| *locked[lock].state(slot)));
-            slots.push((lock, found));
+        for (Lookup { lock, slot, bucket, .. }, key) in lookups.iter_mut().zip(keys) {
+            if slot.is_some() && bucket.0 != *key {
+                *slot = locked[*lock].find(key);
+                bucket.1 = slot.map_or_else(State::default, |slot| *locked[*lock].state(slot));
+            }
+            states.push(bucket.1);
         }
         // Read under the locks, so that each bucket sees time run forwards.
         let now = self.clock.now();
         let result = change(&mut states, now);
 
         // Evicting moves slots, so the buckets that have one are written before any is added.
-        for (&(lock, found), state) in slots.iter().zip(&states) {
-            if let Some(slot) = found {
+        for (&Lookup { lock, slot, .. }, state) in lookups.iter().zip(&states) {
+            if let Some(slot) = slot {
                 *locked[lock].state(slot) = *state;
             }
         }
-        for ((&(lock, found), state), key) in slots.iter().zip(&states).zip(keys) {
-            if found.is_none() && state.matters(now) {
+        for ((&Lookup { lock, slot, .. }, state), key) in lookups.iter().zip(&states).zip(keys) {
+            if slot.is_none() && state.matters(now) {
                 self.add(&mut locked[lock], *key, *state, now);
             }
         }
@@ -136,8 +164,12 @@ impl MemoryStore {
     }
 
     fn shard_of(&self, key: &Key) -> usize {
+        self.shard_at(self.hasher.hash_one(key))
+    }
+
+    fn shard_at(&self, hash: u64) -> usize {
         // A shard's own table uses the lowest and highest bits of the same hash.
-        (self.hasher.hash_one(key) >> 24) as usize & (self.shards.len() - 1)
+        (hash >> 24) as usize & (self.shards.len() - 1)
     }
 
     pub fn shards(&self) -> usize {

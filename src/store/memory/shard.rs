@@ -38,6 +38,17 @@ impl Shard {
         self.index.find(self.hasher.hash_one(key), |&slot| at(&self.chunks, slot).0 == *key).copied()
     }
 
+    /// The slot that [`Self::find`] would try first, without the wait for its bucket. `None` if it would try none.
+    #[inline]
+    pub fn guess(&self, hash: u64) -> Option<u16> {
+        self.index.iter_hash(hash).next().copied()
+    }
+
+    #[inline]
+    pub fn bucket(&self, slot: u16) -> (Key, State) {
+        *at(&self.chunks, slot)
+    }
+
     pub fn state(&mut self, slot: u16) -> &mut State {
         &mut self.at_mut(slot).1
     }

@@ -92,3 +92,18 @@ fn a_flood_of_new_keys_neither_frees_limited_clients_nor_locks_newcomers_out() {
         assert_eq!(store.evictions() + store.buckets() as u64, 30_000);
     }
 }
+
+/// Among so many, the first slot tried is often another bucket's.
+#[test]
+fn a_call_on_several_buckets_finds_each_among_thousands() {
+    let (store, _) = store(8_192);
+    for round in 1..=2 {
+        for first in (0..6_000).step_by(3) {
+            let numbers = [first, first + 1, first + 2];
+            let verdict = store.take(&numbers.map(key), &numbers.map(|number| charge(20_000, number + 1)));
+            let balances: Vec<_> = verdict.outcomes.iter().map(|outcome| outcome.balance as u64).collect();
+            assert_eq!(balances, numbers.map(|number| 20_000 - round * (number + 1)));
+        }
+    }
+    assert_eq!(store.buckets(), 6_000);
+}
