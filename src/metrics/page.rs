@@ -1,6 +1,6 @@
 //! The series of one scrape, as Prometheus reads them.
 //!
-//! A recorder would do, but it takes ten times as long and cannot give way to calls meanwhile.
+//! A recorder would do, but it takes several times as long and cannot give way to calls meanwhile.
 
 use std::collections::BTreeMap;
 

@@ -123,8 +123,7 @@ impl RedisStore {
         if !is_down && let Some(verdict) = local.refuse(keys, charges) {
             return Ok(verdict);
         }
-        let verdict = self.lanes().take(keys, charges, call::give_up_time(timeout));
-        let verdict = verdict.await;
+        let verdict = self.lanes().take(keys, charges, call::give_up_time(timeout)).await;
         match verdict {
             // Reading a balance decides nothing.
             _ if charges.iter().all(|charge| charge.needs().is_none() && charge.refund == 0) => {}
