@@ -6,6 +6,7 @@
 mod acceptor;
 mod backlog;
 mod connection;
+mod decider;
 mod grpc;
 mod health;
 mod http;
@@ -96,10 +97,11 @@ async fn serve(settings: Settings) -> Result<(), Error> {
 
     let tls = settings.tls.map(tls::Tls::watch).transpose()?;
     let tracer = settings.traces.map(traces::Tracer::start);
-    let decider = Arc::new(grpc::Decider::new(Arc::clone(&limiter), settings.answers, tracer.clone()));
+    let decider = Arc::new(decider::Decider::new(Arc::clone(&limiter), settings.answers));
     let json_is_open = !tls.as_ref().is_some_and(|tls| tls.demands_client_certificates());
     let json = json::routes(json_is_open.then(|| Arc::clone(&decider)))?;
-    let endpoint = connection::Endpoint::new(grpc::Services::new(decider, &health)?, tls, settings.max_connection_age);
+    let services = grpc::Services::new(decider, tracer.clone(), &health)?;
+    let endpoint = connection::Endpoint::new(services, tls, settings.max_connection_age);
     let serving_threads = threads::ServingThreads::start(settings.threads, || limiter.store().warm_up())?;
 
     // Nothing is accepted before the next await, so a start that fails here has answered no call.

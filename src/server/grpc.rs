@@ -2,12 +2,11 @@
 
 use std::convert::Infallible;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::Full;
-use metrics::Histogram;
 use prost::Message;
 use tonic::Status;
 use tonic::body::Body;
@@ -15,15 +14,14 @@ use tonic::codegen::BoxFuture;
 use tonic_reflection::server::Builder as Reflection;
 use tower::Service;
 
+use super::decider::Decider;
 use super::health::Health;
 use super::traces::Tracer;
-use super::wire::{self, AnswerOptions};
-use crate::limiter::{self, Limiter, MAX_DESCRIPTORS};
-use crate::metrics::{CALL_ERRORS, DECISION_DURATION};
+use crate::limiter::{self, MAX_DESCRIPTORS};
 use crate::proto::rls::rate_limit_service_server::{RateLimitService, RateLimitServiceServer};
 use crate::proto::rls::{RateLimitRequest, RateLimitResponse};
 
-pub const MAX_MESSAGE_BYTES: usize = 4 << 20;
+const MAX_MESSAGE_BYTES: usize = 4 << 20;
 /// A flag and a length come before each message.
 const PREFIX_BYTES: usize = 5;
 pub const MAX_BODY_BYTES: usize = PREFIX_BYTES + MAX_MESSAGE_BYTES;
@@ -32,56 +30,29 @@ const MAX_ENTRIES: usize = 64 * MAX_DESCRIPTORS;
 /// A message up to this size cannot decode to more than a few hundred kilobytes.
 const SMALL_MESSAGE_BYTES: usize = 8 << 10;
 
-/// Answers rate-limit requests, whether they came by gRPC or as JSON.
-pub struct Decider {
-    limiter: Arc<Limiter>,
-    options: AnswerOptions,
-    duration: Histogram,
+struct RateLimit {
+    decider: Arc<Decider>,
     tracer: Option<Arc<Tracer>>,
 }
 
-impl Decider {
-    pub fn new(limiter: Arc<Limiter>, options: AnswerOptions, tracer: Option<Arc<Tracer>>) -> Self {
-        Self { limiter, options, duration: metrics::histogram!(DECISION_DURATION), tracer }
-    }
-
-    pub async fn answer(
-        &self,
-        request: RateLimitRequest,
-        timeout: Option<Duration>,
-    ) -> Result<RateLimitResponse, limiter::Error> {
-        let started = Instant::now();
-        let call = wire::call(request, timeout);
-        let mut decision = self.limiter.decide(&call).await.inspect_err(count_error)?;
-        self.duration.record(started.elapsed());
-        let (hold, response) = (decision.hold.take(), wire::response(&call, decision, &self.options));
-        // It can be megabytes, which no backlog counts.
-        drop(call);
-        if let Some(hold) = hold {
-            Box::pin(hold.wait()).await;
-        }
-        Ok(response)
-    }
-}
+/// The size of a message that is not small, which tonic does not pass on.
+#[derive(Clone)]
+struct MessageBytes(usize);
 
 #[tonic::async_trait]
-impl RateLimitService for Decider {
+impl RateLimitService for RateLimit {
     async fn should_rate_limit(
         &self,
         request: tonic::Request<RateLimitRequest>,
     ) -> Result<tonic::Response<RateLimitResponse>, Status> {
         let timeout = request.metadata().as_ref().get(&GRPC_TIMEOUT).and_then(|text| parse_timeout(text.as_bytes()));
+        let bytes = request.extensions().get().map_or(0, |&MessageBytes(bytes)| bytes);
+        let answer = |request| self.decider.answer(request, bytes, timeout);
         if let Some(tracer) = &self.tracer {
-            return Ok(Box::pin(tracer.trace(request, |request| self.answer(request, timeout))).await?.into());
+            return Ok(Box::pin(tracer.trace(request, answer)).await?.into());
         }
-        Ok(self.answer(request.into_inner(), timeout).await?.into())
+        Ok(answer(request.into_inner()).await?.into())
     }
-}
-
-#[cold]
-fn count_error(error: &limiter::Error) {
-    let cause = if matches!(error, limiter::Error::Store(_)) { "store" } else { "invalid" };
-    metrics::counter!(CALL_ERRORS, "cause" => cause).increment(1);
 }
 
 static GRPC_TIMEOUT: http::HeaderName = http::HeaderName::from_static("grpc-timeout");
@@ -114,16 +85,20 @@ pub fn is_decision<B>(request: &Request<B>) -> bool {
     request.uri().path() == "/envoy.service.ratelimit.v3.RateLimitService/ShouldRateLimit"
 }
 
-type Answer = BoxFuture<Response<Body>, Infallible>;
-type Handler = Box<dyn Fn(Request<Body>) -> Answer + Send + Sync>;
+type ResponseFuture = BoxFuture<Response<Body>, Infallible>;
+type Handler = Box<dyn Fn(Request<Body>) -> ResponseFuture + Send + Sync>;
 
 pub struct Services {
-    rate_limit: RateLimitServiceServer<Decider>,
+    rate_limit: RateLimitServiceServer<RateLimit>,
     others: [(&'static str, Handler); 3],
 }
 
 impl Services {
-    pub fn new(decider: Arc<Decider>, health: &Health) -> Result<Self, tonic_reflection::server::Error> {
+    pub fn new(
+        decider: Arc<Decider>,
+        tracer: Option<Arc<Tracer>>,
+        health: &Health,
+    ) -> Result<Self, tonic_reflection::server::Error> {
         let reflection = || {
             let descriptors = [crate::proto::DESCRIPTORS, tonic_health::pb::FILE_DESCRIPTOR_SET];
             descriptors.into_iter().fold(Reflection::configure(), Reflection::register_encoded_file_descriptor_set)
@@ -133,18 +108,24 @@ impl Services {
             handler(reflection().build_v1()?.max_decoding_message_size(SMALL_MESSAGE_BYTES)),
             handler(reflection().build_v1alpha()?.max_decoding_message_size(SMALL_MESSAGE_BYTES)),
         ];
-        let rate_limit = RateLimitServiceServer::from_arc(decider).max_decoding_message_size(MAX_MESSAGE_BYTES);
+        let rate_limit =
+            RateLimitServiceServer::new(RateLimit { decider, tracer }).max_decoding_message_size(MAX_MESSAGE_BYTES);
         Ok(Self { rate_limit, others })
     }
 
-    pub fn decide(&self, request: Request<Bytes>) -> Answer {
-        match check_counts(request.body().get(PREFIX_BYTES..).unwrap_or_default()) {
-            Ok(()) => self.rate_limit.clone().call(request.map(Full::new)),
-            Err(status) => refuse(status),
+    pub fn decide(&self, mut request: Request<Bytes>) -> ResponseFuture {
+        let message = request.body().get(PREFIX_BYTES..).unwrap_or_default();
+        if message.len() > SMALL_MESSAGE_BYTES {
+            if let Err(status) = check_counts(message) {
+                return refuse(status);
+            }
+            let bytes = MessageBytes(message.len());
+            request.extensions_mut().insert(bytes);
         }
+        self.rate_limit.clone().call(request.map(Full::new))
     }
 
-    pub fn other(&self, request: Request<Body>) -> Answer {
+    pub fn other(&self, request: Request<Body>) -> ResponseFuture {
         let service = request.uri().path().split('/').nth(1);
         match self.others.iter().find(|(name, _)| Some(*name) == service) {
             Some((_, handle)) => handle(request),
@@ -155,13 +136,13 @@ impl Services {
     }
 }
 
-pub fn refuse(status: Status) -> Answer {
+pub fn refuse(status: Status) -> ResponseFuture {
     Box::pin(std::future::ready(Ok(status.into_http())))
 }
 
 fn handler<S>(service: S) -> (&'static str, Handler)
 where
-    S: Service<Request<Body>, Future = Answer>,
+    S: Service<Request<Body>, Future = ResponseFuture>,
     S: tonic::server::NamedService + Clone + Send + Sync + 'static,
 {
     (S::NAME, Box::new(move |request| service.clone().call(request)))
@@ -178,9 +159,6 @@ fn check_counts(message: &[u8]) -> Result<(), Status> {
     #[derive(Message)]
     struct Entries(#[prost(message, repeated, tag = "1")] Vec<()>);
 
-    if message.len() <= SMALL_MESSAGE_BYTES {
-        return Ok(());
-    }
     let malformed = |cause: prost::DecodeError| Status::invalid_argument(cause.to_string());
     if Descriptors::decode(message).map_err(malformed)?.0.len() > MAX_DESCRIPTORS {
         return Err(limiter::Error::TooManyDescriptors.into());

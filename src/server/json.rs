@@ -13,7 +13,7 @@ use http_body_util::BodyExt;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use tokio::sync::Semaphore;
 
-use super::grpc::Decider;
+use super::decider::Decider;
 use super::wire::RETRY_AFTER;
 use crate::limiter;
 use crate::proto::rls::{RateLimitRequest, rate_limit_response::Code};
@@ -62,8 +62,9 @@ async fn answer(
     }
     let body = tokio::time::timeout(BODY_TIMEOUT, front_end.receive(body)).await;
     let body = body.map_err(|_| refusal(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive"))??;
-    let request = front_end.parse(&body).map_err(|cause| refusal(StatusCode::BAD_REQUEST, cause))?;
-    let answer = front_end.decider.answer(request, None).await.map_err(|cause| match cause {
+    let bytes = body.len();
+    let request = front_end.parse(body).map_err(|cause| refusal(StatusCode::BAD_REQUEST, cause))?;
+    let answer = front_end.decider.answer(request, bytes, None).await.map_err(|cause| match cause {
         limiter::Error::Store(_) => refusal(StatusCode::SERVICE_UNAVAILABLE, cause),
         _ => refusal(StatusCode::BAD_REQUEST, cause),
     })?;
@@ -95,8 +96,8 @@ impl JsonFrontEnd {
         Ok(whole)
     }
 
-    fn parse(&self, body: &[u8]) -> Result<RateLimitRequest, Box<dyn std::error::Error>> {
-        let mut json = serde_json::Deserializer::from_slice(body);
+    fn parse(&self, body: Vec<u8>) -> Result<RateLimitRequest, Box<dyn std::error::Error>> {
+        let mut json = serde_json::Deserializer::from_slice(&body);
         let message = DynamicMessage::deserialize(self.request.clone(), &mut json)?;
         json.end()?;
         Ok(message.transcode_to()?)
