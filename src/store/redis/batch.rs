@@ -5,7 +5,7 @@ use redis::Cmd;
 use rmp::encode::{ByteBuf, write_array_len, write_uint};
 use smallvec::SmallVec;
 
-use super::call::{Call, Moment, Ruling};
+use super::call::{Moment, RedisCall, Ruling};
 use super::names::Names;
 use crate::bucket::{self, Charge, Role, State};
 use crate::limit::{Boundaries, MICROS_PER_SECOND, Refill};
@@ -17,7 +17,7 @@ const RECENT_CHARGES: usize = 16;
 
 #[derive(Default)]
 pub struct Batch {
-    pub calls: Vec<Call>,
+    pub calls: Vec<RedisCall>,
     keys: Vec<Key>,
     positions: HashMap<Key, u32>,
     /// The distinct charges, each with its call's expiry.
@@ -41,7 +41,7 @@ impl Batch {
         self.keys.len()
     }
 
-    pub fn push(&mut self, call: Call) {
+    pub fn push(&mut self, call: RedisCall) {
         for (key, charge) in call.keys.iter().zip(&call.charges) {
             let key = *self.positions.entry(*key).or_insert_with(|| {
                 self.keys.push(*key);
@@ -94,7 +94,7 @@ impl Batch {
         &mut self,
         mut states: Vec<State>,
         moment: Moment,
-        mut rule: impl FnMut(&mut Call, &mut Ruling) -> bool,
+        mut rule: impl FnMut(&mut RedisCall, &mut Ruling) -> bool,
     ) -> (Vec<Key>, Vec<State>) {
         let mut worth_learning = vec![None; states.len()];
         let mut steps = self.steps.iter().map(|step| step.key as usize);

@@ -19,7 +19,7 @@ const MAX_MARGIN: Duration = Duration::from_millis(100);
 const TIMER_TICK: Duration = Duration::from_millis(1);
 
 /// Charges whose buckets are all in one partition.
-pub struct Call {
+pub struct RedisCall {
     pub keys: Vec<Key>,
     pub charges: Vec<Charge>,
     /// The second, in UTC, from which it must have no effect.
@@ -29,7 +29,7 @@ pub struct Call {
 
 pub enum Caller {
     /// Dropping the sender tells the caller that the store is unavailable.
-    Waiting { until: Instant, answer: Answer },
+    Waiting { until: Instant, recipient: Recipient },
     /// It was answered without Redis, so whatever Redis makes of it must be undone.
     AnsweredLocally,
     /// The store's own errand.
@@ -37,12 +37,12 @@ pub enum Caller {
 }
 
 /// Most callers need only the verdict, which is far less to copy.
-pub enum Answer {
+pub enum Recipient {
     Verdict(oneshot::Sender<Verdict>),
     Ruling(oneshot::Sender<Ruling>),
 }
 
-impl Answer {
+impl Recipient {
     /// A caller that has gone away is charged all the same, as it would be in memory.
     pub fn give(self, ruling: &mut Ruling) {
         match self {
@@ -52,7 +52,7 @@ impl Answer {
     }
 }
 
-impl Call {
+impl RedisCall {
     pub fn errand(key: Key, charge: Charge, expires: u32) -> Self {
         Self { keys: vec![key], charges: vec![charge], expires, caller: Caller::Nobody }
     }

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::Shared;
 use super::batch::Batch;
-use super::call::{Call, Caller, Moment, Ruling};
+use super::call::{Caller, Moment, RedisCall, Ruling};
 use super::failure::{Cause, Failure};
 use super::health::Stuck;
 use super::pool::{Pool, SILENCE};
@@ -42,7 +42,7 @@ pub struct Lane {
     shared: Arc<Shared>,
     pool: Arc<Pool>,
     partition: usize,
-    queue: VecDeque<Call>,
+    queue: VecDeque<RedisCall>,
     flights: [Flight; MAX_FLIGHTS],
     attempts: FuturesUnordered<BoxFuture<'static, Landing>>,
     /// No waiting caller gives up before this.
@@ -72,7 +72,7 @@ struct Landing {
 
 impl Lane {
     /// Runs on the current runtime until the sender is dropped.
-    pub fn spawn(shared: Arc<Shared>, pool: Arc<Pool>, partition: usize) -> mpsc::UnboundedSender<Call> {
+    pub fn spawn(shared: Arc<Shared>, pool: Arc<Pool>, partition: usize) -> mpsc::UnboundedSender<RedisCall> {
         let flights = std::array::from_fn(|_| Flight { sender: RandomState::new().hash_one(()), ..Flight::default() });
         let (queue, attempts) = Default::default();
         let (sender, inbox) = mpsc::unbounded_channel();
@@ -80,7 +80,7 @@ impl Lane {
         sender
     }
 
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Call>) {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<RedisCall>) {
         let mut timer = std::pin::pin!(sleep_until(Instant::now()));
         let mut arrivals = Vec::new();
         loop {
@@ -107,7 +107,7 @@ impl Lane {
     }
 
     /// In a rush, takes along the calls that the thread has yet to read. A lone call leaves at once.
-    async fn gather(&mut self, inbox: &mut mpsc::UnboundedReceiver<Call>) {
+    async fn gather(&mut self, inbox: &mut mpsc::UnboundedReceiver<RedisCall>) {
         let mut known = 1;
         for _ in 0..MAX_GATHERING_ROUNDS {
             if self.queue.len() <= known || self.flights.iter().all(|flight| flight.sent.is_some()) {
@@ -119,7 +119,7 @@ impl Lane {
         }
     }
 
-    fn enqueue(&mut self, mut call: Call) {
+    fn enqueue(&mut self, mut call: RedisCall) {
         if self.queue.len() >= MAX_QUEUE {
             return answer_locally(&self.shared, &mut call);
         }
@@ -215,9 +215,9 @@ impl Lane {
         let moment = Moment { now: Now::at(reply.ran_at), local_steady };
         // In an outage the mirror is ahead of Redis.
         let is_news = !shared.health.is_down(self.partition);
-        let rule = |call: &mut Call, ruling: &mut Ruling| {
+        let rule = |call: &mut RedisCall, ruling: &mut Ruling| {
             match std::mem::replace(&mut call.caller, Caller::Nobody) {
-                Caller::Waiting { answer, .. } => answer.give(ruling),
+                Caller::Waiting { recipient, .. } => recipient.give(ruling),
                 Caller::AnsweredLocally => {
                     shared.local.undo(call, ruling);
                     return false;
@@ -268,10 +268,10 @@ impl Lane {
     }
 }
 
-fn answer_locally(shared: &Shared, call: &mut Call) {
-    if let Caller::Waiting { answer, .. } = std::mem::replace(&mut call.caller, Caller::AnsweredLocally)
+fn answer_locally(shared: &Shared, call: &mut RedisCall) {
+    if let Caller::Waiting { recipient, .. } = std::mem::replace(&mut call.caller, Caller::AnsweredLocally)
         && let Some(mut ruling) = shared.local.stand_in(&call.keys, &call.charges)
     {
-        answer.give(&mut ruling);
+        recipient.give(&mut ruling);
     }
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::call::{Answer, Call, Caller};
+use super::call::{Caller, Recipient, RedisCall};
 use super::lane::Lane;
 use super::pool::Pool;
 use super::{Shared, names, spanning};
@@ -16,7 +16,7 @@ use crate::store::Key;
 pub struct Lanes {
     pub shared: Arc<Shared>,
     /// By partition.
-    inboxes: Vec<mpsc::UnboundedSender<Call>>,
+    inboxes: Vec<mpsc::UnboundedSender<RedisCall>>,
 }
 
 impl Lanes {
@@ -34,7 +34,7 @@ impl Lanes {
 
     pub fn take(self: Arc<Self>, keys: &[Key], charges: &[Charge], until: Instant) -> oneshot::Receiver<Verdict> {
         if keys.windows(2).all(|pair| self.partition_of(&pair[0]) == self.partition_of(&pair[1])) {
-            return self.submit(keys.into(), charges.into(), until, Answer::Verdict);
+            return self.submit(keys.into(), charges.into(), until, Recipient::Verdict);
         }
         let (caller, receiver) = oneshot::channel();
         let verdict = spanning::take(self, keys.into(), charges.into(), until);
@@ -49,22 +49,22 @@ impl Lanes {
         keys: Vec<Key>,
         charges: Vec<Charge>,
         until: Instant,
-        wanted: fn(oneshot::Sender<T>) -> Answer,
+        wanted: fn(oneshot::Sender<T>) -> Recipient,
     ) -> oneshot::Receiver<T> {
         let (partition, (sender, receiver)) =
             (keys.first().map_or(0, |key| self.partition_of(key)), oneshot::channel());
-        let caller = Caller::Waiting { until, answer: wanted(sender) };
-        self.send(partition, Call { keys, charges, expires: u32::MAX, caller });
+        let caller = Caller::Waiting { until, recipient: wanted(sender) };
+        self.send(partition, RedisCall { keys, charges, expires: u32::MAX, caller });
         receiver
     }
 
-    pub fn send(&self, partition: usize, call: Call) {
+    pub fn send(&self, partition: usize, call: RedisCall) {
         // A lane ends only with its runtime.
         _ = self.inboxes[partition].send(call);
     }
 
     pub fn probe(&self, partition: usize) {
-        self.send(partition, Call::probe(names::unused_key(partition)));
+        self.send(partition, RedisCall::probe(names::unused_key(partition)));
     }
 
     /// Finds out about outages, and repays what is owed, without needing traffic.

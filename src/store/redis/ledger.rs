@@ -7,7 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 
-use super::call::{Call, charged};
+use super::call::{RedisCall, charged};
 use crate::bucket::{Charge, State};
 use crate::clock::Now;
 use crate::limit::{Limit, MAX_COUNT, MICROS_PER_SECOND};
@@ -69,12 +69,12 @@ impl Ledger {
     }
 
     /// Takes out the call that brings one bucket up to date, if it needs any.
-    pub fn repayment(&mut self, key: &Key, now: Now) -> Option<Call> {
+    pub fn repayment(&mut self, key: &Key, now: Now) -> Option<RedisCall> {
         self.entries.remove(key)?.repayment(*key, now)
     }
 
     /// Takes out the next call that brings a bucket up to date.
-    pub fn next_repayment(&mut self, now: Now) -> Option<Call> {
+    pub fn next_repayment(&mut self, now: Now) -> Option<RedisCall> {
         std::iter::from_fn(|| self.entries.pop_first()).find_map(|(key, entry)| entry.repayment(key, now))
     }
 }
@@ -102,7 +102,7 @@ impl Entry {
         self.owed(now) == 0 && !self.checked
     }
 
-    fn repayment(mut self, key: Key, now: Now) -> Option<Call> {
+    fn repayment(mut self, key: Key, now: Now) -> Option<RedisCall> {
         let owed = self.owed(now);
         let charge = Charge { check: self.checked, ..self.charge(owed) };
         // It may reach Redis much later, when its window is over or its tokens would have come back.
@@ -111,7 +111,7 @@ impl Entry {
             let left = u64::from(expires).saturating_sub(now.steady / MICROS_PER_SECOND);
             expires = (now.utc / MICROS_PER_SECOND + left + CLOCK_SLACK_SECONDS).try_into().unwrap_or(u32::MAX);
         }
-        charge.changes_state().then(|| Call::errand(key, charge, expires))
+        charge.changes_state().then(|| RedisCall::errand(key, charge, expires))
     }
 }
 

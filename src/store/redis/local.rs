@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::call::{Call, Moment, Ruling, charged, reading};
+use super::call::{Moment, RedisCall, Ruling, charged, reading};
 use super::ledger::{Entry, Ledger, forced};
 use super::meters::Meters;
 use super::names::partition_of;
@@ -102,7 +102,7 @@ impl Local {
     }
 
     /// Undoes what Redis made of a call that had been answered without it.
-    pub fn undo(&self, call: &Call, ruling: &Ruling) {
+    pub fn undo(&self, call: &RedisCall, ruling: &Ruling) {
         for (index, (key, charge)) in call.keys.iter().zip(&call.charges).enumerate() {
             let untouched = charged(ruling.before[index], reading(charge), ruling.moment.now);
             self.correct(*key, charge, ruling.after[index], untouched, ruling.moment);

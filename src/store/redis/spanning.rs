@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::call::{Answer, Call, Ruling, charged, reading};
+use super::call::{Recipient, RedisCall, Ruling, charged, reading};
 use super::lanes::Lanes;
 use crate::bucket::{self, Charge, Role, State, Verdict};
 use crate::clock::Now;
@@ -21,7 +21,7 @@ pub async fn take(lanes: Arc<Lanes>, keys: Vec<Key>, charges: Vec<Charge>, until
     keys.iter().enumerate().for_each(|(index, key)| parts.entry(lanes.partition_of(key)).or_default().push(index));
     let submit = |members: &Vec<usize>| {
         let (keys, charges) = members.iter().map(|&index| (keys[index], as_part(charges[index]))).unzip();
-        lanes.submit(keys, charges, until, Answer::Ruling)
+        lanes.submit(keys, charges, until, Recipient::Ruling)
     };
     let pending: Vec<_> = parts.values().map(submit).collect();
     let mut rulings = Vec::with_capacity(pending.len());
@@ -54,7 +54,7 @@ pub async fn take(lanes: Arc<Lanes>, keys: Vec<Key>, charges: Vec<Charge>, until
         };
         if rightful.balance != ruled.balance {
             lanes.shared.local.give_back(keys[index], charge, ruled, rightful, ruling.moment);
-            lanes.send(lanes.partition_of(&keys[index]), Call::probe(keys[index]));
+            lanes.send(lanes.partition_of(&keys[index]), RedisCall::probe(keys[index]));
         }
     }
     verdict

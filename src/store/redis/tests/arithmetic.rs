@@ -8,7 +8,7 @@ use crate::bucket::{Kind, Role, State};
 use crate::clock::Clock;
 use crate::limit::{MAX_COUNT, MAX_PERIOD_MICROS, Period};
 use crate::store::Store;
-use crate::store::redis::call::Answer;
+use crate::store::redis::call::Recipient;
 
 #[tokio::test]
 #[ignore = "needs redis-server"]
@@ -118,7 +118,7 @@ fn replay(url: &str, most_at_once: usize, check: impl AsyncFn(&RedisStore, &Memo
 
 /// Goes straight to Redis, past the refusal of floods.
 async fn rule(store: &RedisStore, keys: &[Key], charges: &[Charge]) -> call::Ruling {
-    store.lanes().submit(keys.into(), charges.into(), call::give_up_time(None), Answer::Ruling).await.unwrap()
+    store.lanes().submit(keys.into(), charges.into(), call::give_up_time(None), Recipient::Ruling).await.unwrap()
 }
 
 #[test]
