@@ -60,54 +60,44 @@ impl<'rules> Plan<'rules> {
                 self.unmatched.push(position);
                 continue;
             }
-            let shadow = rule.is_some_and(|rule| rule.shadow);
-            let quota_mode = policy.quota_mode || rule.is_some_and(|rule| rule.quota_mode);
-            let role = match (shadow, quota_mode) {
-                (true, _) => Role::Optional(position),
-                (false, true) => Role::Alternative(position),
-                (false, false) => Role::Required,
-            };
+            let role = role_of(position, rule, policy);
             let cost = descriptor.cost.unwrap_or(call.cost.max(1).into()).min(MAX_COUNT);
+            let shadow = policy.shadow || matches!(role, Role::Optional(_));
             let mut identity = KeyBuilder::new(&call.domain);
             identify(&mut identity, descriptor, rule);
             let (claims_before, charges_before) = (self.claims.len(), self.charges.len());
 
-            let mut claim = |limit: Option<&'rules RuleLimit>, bound: Option<(Limit, Quota)>| {
+            for (limit, bound) in limits_of(rule, limit_override, policy) {
                 if limit.and_then(|limit| limit.name.as_ref()).is_some_and(|name| replaced.contains(name)) {
-                    return;
+                    continue;
                 }
-                let shadow = shadow || policy.shadow;
                 let (charge, quota) = (bound.map(|_| self.charges.len()), bound.map(|(_, quota)| quota));
                 self.claims.push(Claim { descriptor: position, rule, limit, quota, charge, cost, shadow });
                 if let Some((bound, _)) = bound {
                     self.keys.push(identity.key(limit.map_or("", |limit| &limit.identity)));
                     self.charges.push(charge_for(descriptor, cost, bound, limit, role));
                 }
-            };
-            let limits = rule.map_or(&[][..], |rule| &rule.limits);
-            if let Some(quota) = limit_override {
-                let lone = limits.first().filter(|_| limits.len() == 1);
-                let is_bucket = lone.and_then(|limit| limit.bound).is_some_and(|(limit, _)| !limit.is_window());
-                let kind = if is_bucket { UnitLimits::Bucket } else { policy.unit_limits };
-                claim(lone, Some((Limit::per_period(quota.count, quota.period, kind), quota)));
-            } else {
-                limits.iter().for_each(|limit| claim(Some(limit), limit.bound));
             }
 
             let unlimited = self.claims.len() > claims_before && self.charges.len() == charges_before;
-            let own_quota_mode = rule.is_some_and(|rule| rule.quota_mode);
-            a_quota_is_never_out |= (quota_mode && shadow) || (own_quota_mode && unlimited);
+            a_quota_is_never_out |= rule.is_some_and(|rule| is_an_endless_quota(rule, unlimited, policy));
         }
 
-        for charge in &mut self.charges {
-            if let (Role::Alternative(group), true) = (charge.role, a_quota_is_never_out) {
-                charge.role = Role::Optional(group);
-            }
+        if a_quota_is_never_out {
+            self.make_alternatives_optional();
         }
         if call.descriptors.iter().filter(|descriptor| descriptor.limit_override.is_some()).count() > 1 {
             self.count_shorter_overrides_apart();
         }
         self.merge_charges_on_one_bucket();
+    }
+
+    fn make_alternatives_optional(&mut self) {
+        for charge in &mut self.charges {
+            if let Role::Alternative(group) = charge.role {
+                charge.role = Role::Optional(group);
+            }
+        }
     }
 
     /// Overrides of 10 a second and 1,000 a day on the same entries must both hold. The longest keeps the bucket.
@@ -158,6 +148,38 @@ impl<'rules> Plan<'rules> {
     pub fn delay_at_most(&mut self, micros: u64) {
         self.charges.iter_mut().for_each(|charge| charge.max_delay = charge.max_delay.min(micros));
     }
+}
+
+fn role_of(position: u16, rule: Option<&Rule>, policy: &Policy) -> Role {
+    if rule.is_some_and(|rule| rule.shadow) {
+        Role::Optional(position)
+    } else if policy.quota_mode || rule.is_some_and(|rule| rule.quota_mode) {
+        Role::Alternative(position)
+    } else {
+        Role::Required
+    }
+}
+
+/// Quotas deny only when all are out, so one that cannot run out lets the call through.
+fn is_an_endless_quota(rule: &Rule, unlimited: bool, policy: &Policy) -> bool {
+    (rule.quota_mode && unlimited) || (rule.shadow && (rule.quota_mode || policy.quota_mode))
+}
+
+/// The rule's limits, or else the override in their place. Each comes as written, and as it is to be enforced.
+fn limits_of<'rules>(
+    rule: Option<&'rules Rule>,
+    limit_override: Option<Quota>,
+    policy: &Policy,
+) -> impl Iterator<Item = (Option<&'rules RuleLimit>, Option<(Limit, Quota)>)> {
+    let limits = rule.map_or(&[][..], |rule| &rule.limits);
+    let overriding = limit_override.map(|quota| {
+        let lone = limits.first().filter(|_| limits.len() == 1);
+        let is_bucket = lone.and_then(|limit| limit.bound).is_some_and(|(limit, _)| !limit.is_window());
+        let kind = if is_bucket { UnitLimits::Bucket } else { policy.unit_limits };
+        (lone, Some((Limit::per_period(quota.count, quota.period, kind), quota)))
+    });
+    let standing = if overriding.is_some() { &[] } else { limits };
+    overriding.into_iter().chain(standing.iter().map(|limit| (Some(limit), limit.bound)))
 }
 
 fn identify(builder: &mut KeyBuilder, descriptor: &Descriptor, rule: Option<&Rule>) {
