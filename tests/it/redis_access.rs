@@ -39,6 +39,15 @@ fn a_wrong_or_missing_password_is_reported_as_that_and_never_shown() {
 
 #[test]
 #[ignore = "needs redis-server"]
+fn a_password_that_the_server_quotes_back_is_not_shown() {
+    let redis = Redis::with("rename-command AUTH \"\"");
+    let mut server = replica(&format!("redis://:s3cret@127.0.0.1:{}", redis.port), &[]);
+    assert!(server.process.wait_for_line("Redis is unavailable").contains("unknown command 'AUTH'"));
+    assert!(!server.process.log().contains("s3cret"));
+}
+
+#[test]
+#[ignore = "needs redis-server"]
 fn a_refusal_while_connecting_is_reported_by_its_cause() {
     for (config, database, cause) in [
         ("requirepass s3cret", 1, "auth"),

@@ -54,7 +54,10 @@ impl Failure {
 
 impl From<RedisError> for Failure {
     fn from(error: RedisError) -> Self {
-        let text = error.to_string().to_ascii_lowercase();
+        // Redis quotes the arguments of a command that it does not know, and those of `AUTH` are secret.
+        let whole = error.to_string();
+        let detail = whole.split_once(", with args beginning with").map_or(&*whole, |(detail, _)| detail);
+        let text = detail.to_ascii_lowercase();
         let told = TELLTALES.iter().find(|(_, signs)| signs.iter().any(|sign| text.contains(sign)));
         let cause = match (error.kind(), told) {
             (ErrorKind::AuthenticationFailed, _) => Cause::Auth,
@@ -64,7 +67,7 @@ impl From<RedisError> for Failure {
             (ErrorKind::InvalidClientConfig, None) => Cause::Config,
             _ => Cause::Other,
         };
-        Self::new(cause, error)
+        Self::new(cause, detail)
     }
 }
 
