@@ -191,7 +191,8 @@ local function settle(state, charge, may_take)
   longest_seconds = seconds > longest_seconds and seconds or longest_seconds
   if checked_for == 0 and seconds < 2 then
     -- Most buckets are full again within moments. Forgetting them then keeps Redis small, and so quick.
-    return has_room, state, (wait - wait % 1000) / 1000 + 1
+    -- The next override may be slower, and then what was spent counts until `full_at`.
+    return has_room, state, (overridden > 0 and seconds * 1000 or (wait - wait % 1000) / 1000) + 1
   end
   return has_room, state, (checked_for > 0 or full_at ~= was_full_at) and seconds * 1000 or nil
 end
@@ -201,9 +202,12 @@ end
 local lifetimes = {}
 ---@type integer[]
 local steps = cmsgpack.unpack(ARGV[3])
----For the call in hand, by place in `steps`: the states before it, and where there is no room.
----@type table<integer, string>, table<integer, boolean>
-local before, is_short = {}, {}
+---The states before the call in hand, by place within the call.
+---@type table<integer, string>
+local before = {}
+---By place in `steps`.
+---@type table<integer, boolean>
+local is_short = {}
 
 ---Takes back what the call in hand took, where it turns out not to have been granted.
 ---@type fun(first: integer, last: integer)

@@ -201,6 +201,7 @@ async fn a_key_expires_once_it_holds_nothing_that_matters() {
         (60_000, Charge::new(tenths, 1), None),
         (60_000, Charge::new(tenths, 100), None),
         (60_000, Charge::new(tenths, 10), Some(5_000)),
+        (8 * SECOND, Charge { keep_spending: true, ..Charge::new(tenths, 1) }, Some(1_001)),
         (10 * SECOND, Charge::new(hourly, 1), Some(3_590_000)),
         (20 * SECOND, Charge::new(hourly, 1), None),
         (30 * SECOND, refund, Some(1)),
