@@ -23,7 +23,6 @@ use std::time::Duration;
 
 use axum::Router;
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use tokio::time::MissedTickBehavior;
 
 use self::access::Access;
@@ -38,10 +37,6 @@ use crate::limiter::Limiter;
 use crate::server::{Address, Reloads};
 
 const TICK: Duration = Duration::from_secs(1);
-/// Leaves the other background threads to reloads and scrapes, however many pages are open.
-const MAX_SLOW_REQUESTS: usize = 2;
-/// A list of every rule can be tens of megabytes, and stays in memory for as long as its reader dawdles.
-const MAX_LARGE_ANSWERS: usize = 2;
 
 pub struct Settings {
     pub addr: Address,
@@ -58,17 +53,14 @@ struct Admin {
     watch: Arc<Watch>,
     traffic: Mutex<Traffic>,
     shown_keys: ShownKeys,
-    slow_requests: Arc<Semaphore>,
-    large_answers: Arc<Semaphore>,
 }
 
 /// Starts keeping recent history on the current runtime, and returns the routes. `watch` is the limiter's observer.
 pub fn start(settings: Settings, limiter: Arc<Limiter>, reloads: Arc<Reloads>, watch: Arc<Watch>) -> Router {
     let access = Arc::new(Access::new(&settings.addr, settings.token, settings.hosts));
     let traffic = Mutex::new(Traffic::new(&limiter.loaded(), limiter.store().memory().now()));
-    let [slow_requests, large_answers] = [MAX_SLOW_REQUESTS, MAX_LARGE_ANSWERS].map(Semaphore::new).map(Arc::new);
     let shown_keys = settings.audit.shown_keys;
-    let admin = Arc::new(Admin { limiter, reloads, watch, traffic, shown_keys, slow_requests, large_answers });
+    let admin = Arc::new(Admin { limiter, reloads, watch, traffic, shown_keys });
     tokio::spawn(keep_history(Arc::clone(&admin)));
     access.guard(api::open_routes().merge(page::routes()), api::private_routes()).with_state(admin)
 }

@@ -24,6 +24,7 @@ mod threads;
 mod throttle;
 mod tls;
 mod traces;
+mod unread;
 mod upkeep;
 mod wire;
 mod xds;

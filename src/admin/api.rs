@@ -8,22 +8,21 @@ mod status;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use axum::body::{Bytes, to_bytes};
 use axum::extract::DefaultBodyLimit;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use http::{StatusCode, header::WWW_AUTHENTICATE};
 use serde::{Deserialize, Serialize};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Semaphore;
 
 pub use self::buckets::{Balance, Balances, Question};
 use super::Admin;
+use crate::chore;
 use crate::store::Key;
 
 /// Room for a 60 KiB value of which every byte is escaped.
 const MAX_BODY_BYTES: usize = 512 << 10;
-const LARGE_ANSWER_BYTES: usize = 1 << 20;
 
 /// These show nothing that came from a request.
 pub(super) fn open_routes() -> Router<Arc<Admin>> {
@@ -75,36 +74,8 @@ async fn in_background<T: IntoResponse>(
     admin: Arc<Admin>,
     answer: impl FnOnce(&Admin) -> T + Send + 'static,
 ) -> Result<Response, Refusal> {
-    let turn = Arc::clone(&admin.slow_requests).acquire_owned().await;
-    let large_answers = Arc::clone(&admin.large_answers);
-    let work = move || {
-        let _turn = turn;
-        answer(&admin).into_response()
-    };
-    ration(tokio::task::spawn_blocking(work).await?, large_answers).await
-}
-
-/// Makes a large answer hold one of the `places` until its last byte is sent.
-async fn ration(response: Response, places: Arc<Semaphore>) -> Result<Response, Refusal> {
-    struct Held {
-        body: Bytes,
-        _place: OwnedSemaphorePermit,
-    }
-    impl AsRef<[u8]> for Held {
-        fn as_ref(&self) -> &[u8] {
-            &self.body
-        }
-    }
-
-    let (head, body) = response.into_parts();
-    let mut body =
-        to_bytes(body, usize::MAX).await.map_err(|cause| Refusal::new(StatusCode::INTERNAL_SERVER_ERROR, cause))?;
-    if body.len() > LARGE_ANSWER_BYTES {
-        let remedy = "other large answers are still being read; try again, or ask for less, as in /api/rules?limit=100";
-        let _place = places.try_acquire_owned().map_err(|_| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, remedy))?;
-        body = Bytes::from_owner(Held { body, _place });
-    }
-    Ok(Response::from_parts(head, body.into()))
+    static SLOW_REQUESTS: Semaphore = Semaphore::const_new(2);
+    Ok(chore::run_for_client(&SLOW_REQUESTS, move || answer(&admin).into_response()).await?)
 }
 
 pub fn timestamp(time: SystemTime) -> String {

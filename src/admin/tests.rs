@@ -2,25 +2,20 @@
 
 use axum::body::Body;
 use axum::response::Response;
-use http_body_util::BodyExt;
 use hyper::service::Service;
 use hyper_util::service::TowerToHyperService;
 
 use super::*;
 use crate::clock::ManualClock;
-use crate::limit::UnitLimits;
 use crate::limiter::Policy;
-use crate::rules::RuleSet;
 use crate::store::{MemoryStore, Store};
 
 const OFF_LOOPBACK: [&str; 4] = ["0.0.0.0:6070", "[::]:6070", "192.0.2.1:6070", "[::ffff:192.0.2.1]:6070"];
 const LOCALHOST: (&str, &str) = ("host", "localhost");
 
-fn routes(address: &str, token: Option<&str>, descriptors: &str) -> Router {
+fn routes(address: &str, token: Option<&str>) -> Router {
     let store = Store::Memory(Arc::new(MemoryStore::new(100, ManualClock::at(0))));
     let limiter = Arc::new(Limiter::new(store, Policy::default(), None));
-    let rules = format!("{{domain: edge, descriptors: [{descriptors}]}}");
-    limiter.install(RuleSet::from_yaml(&rules, UnitLimits::Window).unwrap());
     let (addr, audit) = (address.parse().unwrap(), AuditSettings::default());
     let (reloads, watch) = (Reloads::new(Arc::clone(&limiter)), Watch::start(&audit).unwrap());
     start(Settings { addr, token: token.map(Token::new), hosts: Vec::new(), audit }, limiter, reloads, watch)
@@ -40,12 +35,12 @@ async fn statuses(routes: &Router, headers: &[(&str, &str)]) -> [u16; 2] {
 #[tokio::test]
 async fn with_no_token_private_routes_are_open_on_loopback_alone() {
     for address in ["127.0.0.1:6070", "[::1]:6070", "[::ffff:127.0.0.1]:6070", "unix:admin"] {
-        assert_eq!(statuses(&routes(address, None, ""), &[LOCALHOST]).await, [200, 200], "{address}");
+        assert_eq!(statuses(&routes(address, None), &[LOCALHOST]).await, [200, 200], "{address}");
     }
     for address in OFF_LOOPBACK {
         for guess in ["", "Bearer ", "Bearer guess"] {
             let headers = [LOCALHOST, ("authorization", guess)];
-            assert_eq!(statuses(&routes(address, None, ""), &headers).await, [200, 403], "{address}");
+            assert_eq!(statuses(&routes(address, None), &headers).await, [200, 403], "{address}");
         }
     }
 }
@@ -54,26 +49,11 @@ async fn with_no_token_private_routes_are_open_on_loopback_alone() {
 async fn off_loopback_the_token_opens_everything_under_any_name() {
     let (name, token) = (("host", "spillway.edge.svc:6070"), ("authorization", "Bearer open-sesame"));
     for address in OFF_LOOPBACK {
-        let routes = routes(address, Some("open-sesame"), "");
+        let routes = routes(address, Some("open-sesame"));
         assert_eq!(statuses(&routes, &[LOCALHOST]).await, [200, 401]);
         assert_eq!(statuses(&routes, &[name]).await, [403, 403]);
         assert_eq!(statuses(&routes, &[name, token]).await, [200, 200]);
         assert_eq!(statuses(&routes, &[name, token, ("origin", "http://other.test")]).await, [403, 403]);
     }
-    assert_eq!(statuses(&routes("127.0.0.1:6070", Some("open-sesame"), ""), &[name, token]).await, [403, 403]);
-}
-
-#[tokio::test]
-async fn slow_readers_hold_only_a_few_large_answers_and_keep_nobody_from_small_ones() {
-    let rules = (0..8_000).map(|number| format!("{{key: k{number:070}, rate_limit: {{rate: 1}}}},"));
-    let routes = routes("127.0.0.1:6070", None, &rules.collect::<String>());
-    let mut unsent = Vec::new();
-    for _ in 0..MAX_LARGE_ANSWERS {
-        unsent.push(get(&routes, "/api/rules", &[LOCALHOST]).await.into_body().frame().await);
-    }
-    for (path, status) in [("/api/rules", 503), ("/rlconfig", 503), ("/api/rules?limit=50", 200)] {
-        assert_eq!(get(&routes, path, &[LOCALHOST]).await.status(), status, "{path}");
-    }
-    unsent.pop();
-    assert_eq!(get(&routes, "/rlconfig", &[LOCALHOST]).await.status(), 200);
+    assert_eq!(statuses(&routes("127.0.0.1:6070", Some("open-sesame")), &[name, token]).await, [403, 403]);
 }

@@ -31,6 +31,8 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// What all connections together may hold while they wait for their peers.
 const MAX_BACKLOG_BYTES: usize = 64 << 20;
+/// What a connection may hold uncounted. A health watch never ends, so it must not mark its connection as stuck.
+const FREE_BACKLOG_BYTES: usize = 20 << 10;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
 const USUAL_CALLS_PER_READ: usize = 32;
 /// How many calls a busy connection makes between telling the roster that it is alive.
@@ -123,7 +125,7 @@ impl Endpoint {
                 cx.waker().wake_by_ref();
             }
             match backlog.bytes() {
-                0 => backlog_ticket = None,
+                ..=FREE_BACKLOG_BYTES => backlog_ticket = None,
                 bytes => {
                     backlog_ticket.get_or_insert_with(|| self.backlogs.join(0, lease.evicted.clone())).resize(bytes)
                 }

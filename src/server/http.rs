@@ -13,9 +13,12 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 
 use super::acceptor::Peer;
 use super::health::Health;
+use super::unread::Unread;
+use crate::chore;
 use crate::limiter::Limiter;
 use crate::metrics::Exporter;
 
@@ -25,15 +28,17 @@ const MAX_HEAD_BYTES: usize = 32 << 10;
 
 /// What to do with each connection of a listener.
 pub fn serving(routes: Router) -> impl Fn(Peer) {
-    move |peer| drop(tokio::spawn(serve(peer, routes.clone())))
+    let unread = Unread::new();
+    move |peer| drop(tokio::spawn(serve(peer, routes.clone(), unread.clone())))
 }
 
-async fn serve(peer: Peer, routes: Router) {
+async fn serve(peer: Peer, routes: Router, unread: Unread) {
     let Ok((io, lease)) = peer.open() else { return };
     let (routes, ticket) = (TowerToHyperService::new(routes), Mutex::new(lease.ticket));
-    let service = service_fn(|request| {
+    let service = service_fn(|request| async {
         ticket.lock().made_progress();
-        routes.call(request)
+        let Ok(answer) = routes.call(request).await;
+        unread.count(answer, &lease.evicted).await
     });
     let mut http1 = http1::Builder::new();
     http1.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_buf_size(MAX_HEAD_BYTES);
@@ -56,6 +61,7 @@ pub fn routes(limiter: Arc<Limiter>, exporter: Exporter, health: Health) -> Rout
 
 /// Answers a scrape, off the thread that answers health checks.
 pub async fn exposition(render: impl FnOnce() -> String + Send + 'static) -> impl IntoResponse {
-    let text = tokio::task::spawn_blocking(render).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
+    static SCRAPES: Semaphore = Semaphore::const_new(2);
+    let text = chore::run_for_client(&SCRAPES, render).await.map_err(|_| StatusCode::INTERNAL_SERVER_ERROR);
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }

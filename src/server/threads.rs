@@ -9,7 +9,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 
 use crate::chore;
 
-/// Enough for upkeep, a reload, a scrape and a save at once; a flood of scrapes then queues rather than multiplies.
+/// Clients can occupy four, and the rest are enough for upkeep, a reload and a save at once.
 const MAX_BACKGROUND_THREADS: usize = 8;
 
 pub fn control_runtime() -> io::Result<Runtime> {

@@ -13,14 +13,15 @@ use spillway::proto::rls::{RateLimitRequest, rate_limit_service_client::RateLimi
 
 use crate::support::frames::{Connection, Frames, grpc_body};
 use crate::support::server::on_any_ports;
-use crate::support::{PATIENCE, Server, get, request, wait_until};
+use crate::support::{PATIENCE, Server, get, http, request, wait_until};
 
 const MEMORY_CAP_MIB: u64 = 400;
 const MANY_FILES: u32 = 8_000;
 const RULES: &str = "{domain: edge, descriptors: [
     {key: user, rate_limit: {rate: 1000000/s}},
     {key: slow, rate_limit: {rate: 1/m, max_delay: 5h}},
-    {key: wide, rate_limit: {rate: 1/s, name: LONG_NAME}}]}";
+    {key: wide, rate_limit: {rate: 1/s, name: LONG_NAME}},
+    {key: detailed, detailed_metric: true, rate_limit: {rate: 1/s, name: LONG_NAME-2}}]}";
 
 fn capped_server(files: u32) -> Server {
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -62,6 +63,8 @@ fn process_file(server: &Server, name: &str) -> String {
 fn assert_withstands<Open: Send>(server: &Server, rudeness: impl FnOnce() -> Open + Send) {
     let mut polite = Connection::open(server.address("grpc"));
     polite.call("user=ada");
+    // One stream stays open throughout, as a health watch does.
+    polite.frames.call(&[], false);
     let _open = thread::scope(|scope| {
         let rude = scope.spawn(rudeness);
         while !rude.is_finished() {
@@ -171,6 +174,22 @@ fn answers_that_nobody_reads_cannot_use_up_memory() {
         assert_withstands(&server, || flood(&server, 40, window, write));
         server.process.wait_for_line("closed to make room");
     }
+}
+
+#[test]
+fn scrapes_that_nobody_reads_cannot_use_up_memory() {
+    let (server, values) = (capped_server(MANY_FILES), Vec::from_iter((0..1_000).map(|n| format!("detailed={n}"))));
+    assert!(server.client().allows("edge", &Vec::from_iter(values.iter().map(String::as_str))));
+    let page_bytes = || http().get(server.url("/metrics")).call().unwrap().body().content_length().unwrap();
+    let scrapes = (MEMORY_CAP_MIB << 20) / page_bytes() + 1;
+    assert_withstands(&server, || {
+        let scrape = |_| {
+            let socket = connect_and_send(server.address("http"), b"GET /metrics HTTP/1.1\r\nhost: a\r\n\r\n");
+            assert_eq!(socket.peek(&mut [0]).unwrap(), 1);
+            socket
+        };
+        (Vec::from_iter((0..scrapes).map(scrape)), page_bytes())
+    });
 }
 
 #[test]
