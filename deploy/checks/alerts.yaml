@@ -94,7 +94,7 @@ tests:
         eval_time: 20m
         exp_alerts:
           - exp_labels: {severity: warning, instance: a}
-            exp_annotations: {summary: Over 1% of decisions on a take more than half of Envoy's 20 ms.}
+            exp_annotations: {summary: Over 1% of calls on a take more than half of Envoy's 20 ms.}
       - alertname: SpillwayEvictingBuckets
         eval_time: 20m
         exp_alerts:

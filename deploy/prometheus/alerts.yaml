@@ -58,7 +58,7 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "Over 1% of decisions on {{ $labels.instance }} take more than half of Envoy's 20 ms."
+          summary: "Over 1% of calls on {{ $labels.instance }} take more than half of Envoy's 20 ms."
 
       - alert: SpillwayEvictingBuckets
         expr: rate(spillway_bucket_evictions_total[5m]) > 0

@@ -1,5 +1,6 @@
 //! `spillway ask`: one real call, and its answer in words.
 
+use std::error::Error as _;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -54,7 +55,15 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
 async fn ask(args: &Args) -> Result<RateLimitResponse, Error> {
     let mut request = tonic::Request::new(request(args));
     request.set_timeout(TIMEOUT);
-    Ok(RateLimitServiceClient::new(connect(args).await?).should_rate_limit(request).await?.into_inner())
+    match RateLimitServiceClient::new(connect(args).await?).should_rate_limit(request).await {
+        Ok(response) => Ok(response.into_inner()),
+        // A status that the server sent has no source.
+        Err(status) if status.source().is_some() && args.tls_ca.is_none() => {
+            let remedy = "check that this is the gRPC listener, and add --tls-ca if it uses TLS";
+            Err(format!("{}; {remedy}", root_cause(&status.into())).into())
+        }
+        Err(status) => Err(status.into()),
+    }
 }
 
 async fn connect(args: &Args) -> Result<Channel, Error> {

@@ -114,6 +114,10 @@ fn a_bucket_that_only_an_override_limits_is_found_by_what_the_denied_list_shows(
     let [limit, domain, descriptor, bucket] =
         ["override", "domain", "descriptor", "bucket"].map(|field| row[field].as_str().unwrap());
     assert_says(command(&server, "reset", &["--override", limit, domain, descriptor]), 0, &["had 0 of 1", bucket]);
+    let question = json!({"domain": domain, "descriptor": descriptor, "override": limit}).to_string();
+    let explained = http().post(url(&server, "/api/explain")).content_type("application/json").send(question);
+    let explained = explained.unwrap().body_mut().read_to_string().unwrap();
+    assert!(explained.contains(&format!("the override applies: {limit}")), "{explained}");
     for limit in ["5/Minute", "5/s", "5/10m"] {
         assert_says(command(&server, "inspect", &["--override", limit, domain, descriptor]), 0, &["5 of 5 left"]);
     }

@@ -54,7 +54,8 @@ fn without_a_client_ca_anyone_who_speaks_tls_is_served() {
     let authority = Authority::new();
     let server = serve(&authority.issue("127.0.0.1"), &[]);
     assert_eq!([&authority, &Authority::new()].map(|trusted| ask(&server, trusted, None)), [0, 2]);
-    assert_eq!(run(&["ask", "--grpc-addr", server.address("grpc"), "edge", "a=b"]).0, 2);
+    let (code, _, error) = run(&["ask", "--grpc-addr", server.address("grpc"), "edge", "a=b"]);
+    assert!(code == 2 && error.contains("add --tls-ca"), "{error}");
     assert_eq!(json_status(&server), 200);
 }
 

@@ -104,7 +104,10 @@ impl Explanation {
             Outcome::Limited { .. } => None,
             Outcome::Missed { cause, .. } => Some(cause.to_string()),
         };
-        Self { diagnosis: diagnosis.to_string(), cause }
+        match descriptor.limit_override.filter(|_| rules.domain(domain).is_some()) {
+            Some(quota) => Self { diagnosis: format!("{diagnosis}\nbut the override applies: {quota}"), cause: None },
+            None => Self { diagnosis: diagnosis.to_string(), cause },
+        }
     }
 
     fn of(admin: &Admin, call: &Call) -> Self {
