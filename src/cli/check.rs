@@ -22,30 +22,30 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Error> {
-    let Some(rules) = load(args.paths, args.unit_limits)? else { return Ok(ExitCode::FAILURE) };
+    let Some(rules) = load(args.paths, args.unit_limits) else { return Ok(ExitCode::FAILURE) };
     if !args.quiet {
         list(&rules, BufWriter::new(io::stdout().lock()))?;
     }
-    print_problems("warning", rules.warnings())?;
+    print_problems("warning", rules.warnings());
     Ok(ExitCode::SUCCESS)
 }
 
 /// `None` once all that is wrong with the rules has been printed.
-pub(super) fn load(paths: Vec<PathBuf>, unit_limits: UnitLimits) -> io::Result<Option<RuleSet>> {
+pub(super) fn load(paths: Vec<PathBuf>, unit_limits: UnitLimits) -> Option<RuleSet> {
     match Watcher::new(RuleFiles { paths, lenient: false, unit_limits }).load() {
-        Ok(rules) => Ok(Some(rules)),
+        Ok(rules) => Some(rules),
         Err(problems) => {
-            print_problems("warning", &problems.warnings)?;
-            print_problems("error", &problems.errors)?;
-            Ok(None)
+            print_problems("warning", &problems.warnings);
+            print_problems("error", &problems.errors);
+            None
         }
     }
 }
 
-fn print_problems(severity: &str, problems: &[Problem]) -> io::Result<()> {
+/// The exit code is the answer, even if nobody reads the words.
+fn print_problems(severity: &str, problems: &[Problem]) {
     let mut out = BufWriter::new(io::stderr().lock());
-    problems.iter().try_for_each(|problem| writeln!(out, "{severity}: {problem:#}"))?;
-    out.flush()
+    problems.iter().try_for_each(|problem| writeln!(out, "{severity}: {problem:#}")).ok();
 }
 
 fn list(rules: &RuleSet, mut out: impl Write) -> io::Result<()> {

@@ -25,7 +25,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode, Error> {
-    let Some(rules) = check::load(args.rules, args.unit_limits)? else { return Ok(ExitCode::FAILURE) };
+    let Some(rules) = check::load(args.rules, args.unit_limits) else { return Ok(ExitCode::FAILURE) };
     let explain = |descriptor: &Descriptor| rules.explain(args.domain.as_bytes(), &descriptor.entries);
     let diagnoses: Vec<_> = args.descriptors.iter().map(explain).collect();
     let mut out = io::stdout().lock();

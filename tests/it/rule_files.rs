@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::support::run;
+use crate::support::{run, spillway};
 
 /// A folder of files, and its path.
 fn folder(files: &[(&str, &str)]) -> (TempDir, String) {
@@ -26,6 +26,15 @@ domain edge
 ok: 1 domain, 4 limits
 ";
     assert_eq!(run(&["check", "config"]), (0, listing.into(), String::new()));
+}
+
+#[test]
+fn bad_rules_fail_even_if_nobody_reads_the_errors() {
+    let (_folder, path) = folder(&[("a.yaml", "domian: d")]);
+    for args in [&["check", &path][..], &["explain", "--rules", &path, "d", "k=v"]] {
+        let unread = std::io::pipe().unwrap().1;
+        assert_eq!(spillway().args(args).stderr(unread).status().unwrap().code(), Some(1), "{args:?}");
+    }
 }
 
 #[test]
