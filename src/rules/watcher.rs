@@ -42,11 +42,13 @@ pub struct Watcher {
     known: HashMap<Stamp, (blake3::Hash, u32)>,
     /// What each pipe held, since a pipe can be read only once.
     piped: HashMap<PathBuf, Result<Contents, Unreadable>>,
+    has_found_files: bool,
 }
 
 impl Watcher {
     pub fn new(files: RuleFiles) -> Self {
-        Self { files, loaded: None, polled: None, known: HashMap::default(), piped: HashMap::default() }
+        let (known, piped) = Default::default();
+        Self { files, loaded: None, polled: None, known, piped, has_found_files: false }
     }
 
     /// Reads and compiles the files now.
@@ -74,6 +76,16 @@ impl Watcher {
         Some(compiler.finish())
     }
 
+    /// Even lenient paths may not all vanish once they have held rules: that is a lost mount, not a wish for no limits.
+    fn list(&mut self) -> Vec<(PathBuf, Result<Metadata, Unreadable>)> {
+        let (mut listed, paths) = (self.files.list(), &self.files.paths);
+        if listed.is_empty() && self.has_found_files && !paths.iter().any(|path| path.exists()) {
+            listed.extend(paths.first().map(|path| (path.clone(), Err(Unreadable::Missing))));
+        }
+        self.has_found_files |= !listed.is_empty();
+        listed
+    }
+
     fn contents(&mut self, path: &Path, file: &Metadata) -> Result<Contents, Unreadable> {
         if file.is_file() {
             return files::read(path);
@@ -83,7 +95,7 @@ impl Watcher {
 
     fn read(&mut self) -> (Snapshot, Compiler) {
         // Compiling comes after all the reading, so that files swapped together are read together.
-        let listed = self.files.list().into_iter();
+        let listed = self.list().into_iter();
         let contents: Vec<_> =
             listed.map(|(path, found)| (found.and_then(|file| self.contents(&path, &file)), path)).collect();
         let mut compiler = Compiler::new(self.files.unit_limits);
@@ -100,7 +112,7 @@ impl Watcher {
     /// Reads only the files that may have changed.
     fn glance(&mut self) -> Snapshot {
         let known = std::mem::take(&mut self.known);
-        let snapshot = self.files.list().into_iter().map(|(path, found)| {
+        let snapshot = self.list().into_iter().map(|(path, found)| {
             let contents = found.and_then(|file| {
                 let stamp = Stamp::from(&file);
                 let (hash, polls) = match known.get(&stamp) {

@@ -66,6 +66,21 @@ fn a_missing_path_an_empty_folder_and_a_broken_link_are_errors_unless_lenient() 
 }
 
 #[test]
+fn a_lenient_folder_may_be_emptied_but_may_not_vanish() {
+    let root = tempdir().unwrap();
+    let (folder, elsewhere) = (root.path().join("config"), root.path().join("elsewhere"));
+    let mut watcher = watch(&[&folder, &root.path().join("config.yaml")], true);
+    assert_eq!(domains(watcher.load()), "");
+    write(&folder, "a", "one");
+    assert_eq!(domains(next_load(&mut watcher)), "one");
+
+    fs::rename(&folder, elsewhere).unwrap();
+    assert_eq!(next_load(&mut watcher).unwrap_err().errors[0].message, Unreadable::Missing.to_string());
+    fs::create_dir(&folder).unwrap();
+    assert_eq!(domains(next_load(&mut watcher)), "");
+}
+
+#[test]
 fn writes_renames_and_deletions_are_noticed_and_a_bad_set_is_reported_once() {
     let root = tempdir().unwrap();
     let folder = root.path();
