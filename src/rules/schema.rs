@@ -119,6 +119,8 @@ fn report_unknown(field: &Field, known: &[&str], report: &mut Report) -> bool {
             return false;
         }
         format!("{key} is in the wrong place; it belongs {home}")
+    } else if field.key.starts_with(|first: char| first.is_ascii_digit()) {
+        format!("unknown key {key}; between braces a comma ends a value, so write numbers without one")
     } else if let Some(meant) = closest(&field.key, known.iter().chain(homes.iter().flat_map(|home| home.0)).copied()) {
         let home = home_of(meant).filter(|_| !known.contains(&meant)).map(|home| format!(", {home}"));
         format!("unknown key {key}; did you mean `{meant}`{}?", home.unwrap_or_default())

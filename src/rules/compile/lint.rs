@@ -26,6 +26,9 @@ pub fn rule(spec: &RuleSpec, report: &mut Report) {
     if spec.node.has_blank("value") && spec.cidr.is_none() && spec.regex.is_none() {
         warn("value", "`value` is blank, so this rule matches every value; put one that starts with `#` in quotes");
     }
+    for limit in ["rate_limit", "rate_limits"].into_iter().filter(|limit| spec.node.has_blank(limit)) {
+        warn(limit, &format!("`{limit}` is blank, so it limits nothing; fill it in, or remove it"));
+    }
     let regex = spec.regex.as_ref().map_or("", |regex| regex.text);
     if regex.starts_with("/^") || (regex.ends_with("$/") && !regex.ends_with("\\$/")) {
         warn("regex", "this rule can never match, since slashes around a regex are part of it; remove them");

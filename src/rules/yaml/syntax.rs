@@ -22,6 +22,8 @@ pub enum Syntax {
     Nul,
     #[error("this is the marker of a merge conflict; resolve it")]
     Conflict,
+    #[error("a quote on this line is not closed")]
+    OpenQuote,
     #[error("this is not valid YAML: {0}; check the indentation, and put values that hold punctuation in quotes")]
     Other(String),
 }
@@ -44,9 +46,18 @@ pub fn diagnose(error: &ScanError, text: &str) -> (usize, Syntax) {
         _ => {
             let so_far: Vec<_> = lines.take_while(|(number, _)| *number <= noticed).collect();
             let slip = so_far.iter().rev().take(3).find_map(|(number, line)| Some((*number, slip_in(line)?)));
-            slip.unwrap_or_else(|| (noticed, Syntax::Other(error.info())))
+            slip.or_else(|| open_quote(&so_far)).unwrap_or_else(|| (noticed, Syntax::Other(error.info())))
         }
     }
+}
+
+/// The parser reads on to the next quote, however far down that is.
+fn open_quote(so_far: &[(usize, &str)]) -> Option<(usize, Syntax)> {
+    ['"', '\''].into_iter().find_map(|quote| {
+        let mut quoting = so_far.iter().rev().filter(|(_, line)| line.contains(quote)).take(2);
+        let is_open = |line: &str| line.contains(&format!(": {quote}")) && line.matches(quote).count() == 1;
+        quoting.find(|(_, line)| is_open(line)).map(|(number, _)| (*number, Syntax::OpenQuote))
+    })
 }
 
 fn slip_in(line: &str) -> Option<Syntax> {
