@@ -10,8 +10,8 @@ use super::roster::{Roster, Ticket};
 
 /// For all connections of a listener.
 const MAX_UNREAD_BYTES: usize = 64 << 20;
-/// So many answers fit whatever their size, or two Prometheus servers could cut each other's scrapes short.
-const ANSWERS_THAT_ALWAYS_FIT: usize = 4;
+/// Five answers of any size fit beside small ones, or Prometheus servers could cut each other's scrapes short.
+const LARGEST_SHARE: usize = 12 << 20;
 
 #[derive(Clone)]
 pub struct Unread(Arc<Roster>);
@@ -37,7 +37,7 @@ impl Unread {
     pub async fn count(&self, answer: Response, evict: &CancellationToken) -> Result<Response, axum::Error> {
         let (head, body) = answer.into_parts();
         let bytes = to_bytes(body, usize::MAX).await?;
-        let _ticket = self.0.join(bytes.len().min(MAX_UNREAD_BYTES / ANSWERS_THAT_ALWAYS_FIT), evict.clone());
+        let _ticket = self.0.join(bytes.len().min(LARGEST_SHARE), evict.clone());
         Ok(Response::from_parts(head, Bytes::from_owner(CountedBody { bytes, _ticket }).into()))
     }
 }
@@ -47,14 +47,14 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn four_answers_of_any_size_fit_and_then_the_oldest_unsent_one_goes() {
+    async fn five_answers_of_any_size_fit_beside_small_ones_and_then_the_oldest_goes() {
         let (unread, huge) = (Unread::new(), Bytes::from(vec![0; 2 * MAX_UNREAD_BYTES]));
-        let connections = [(); 6].map(|()| CancellationToken::new());
-        let mut unsent = Vec::new();
+        let (mut unsent, connections) = (Vec::new(), [(); 7].map(|()| CancellationToken::new()));
         for (number, connection) in connections.iter().enumerate() {
-            let answer = unread.count(Response::new(huge.clone().into()), connection).await.unwrap();
-            unsent.extend((number > 0).then_some(answer));
+            assert!(!connections.iter().any(CancellationToken::is_cancelled));
+            let body = if number == 5 { huge.slice(..100) } else { huge.clone() };
+            unsent.push(unread.count(Response::new(body.into()), connection).await.unwrap());
         }
-        assert_eq!(connections.map(|connection| connection.is_cancelled()), [false, true, false, false, false, false]);
+        assert_eq!(connections.map(|connection| u8::from(connection.is_cancelled())), [1, 0, 0, 0, 0, 0, 0]);
     }
 }
