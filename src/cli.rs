@@ -16,7 +16,7 @@ mod simulate;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
-use clap::error::ErrorKind;
+use clap::error::{ContextKind, ErrorKind};
 use clap::{Parser, Subcommand};
 
 pub type Error = Box<dyn std::error::Error + Send + Sync>;
@@ -95,5 +95,15 @@ fn usage_error(error: clap::Error) -> Error {
     let text = error.to_string();
     let lines = text.trim_start_matches("error: ").lines().map(str::trim).filter(|line| !line.is_empty());
     let cause = lines.take_while(|line| !line.starts_with("Usage:") && !line.starts_with("For more"));
-    cause.collect::<Vec<_>>().join(" ").replace(" tip:", ";").into()
+    let origin = variable_behind(&error).map(|variable| format!(" ({variable} is set)")).unwrap_or_default();
+    (cause.collect::<Vec<_>>().join(" ").replace(" tip:", ";") + &origin).into()
+}
+
+/// clap blames a flag that nobody typed, when its variable is at fault.
+fn variable_behind(error: &clap::Error) -> Option<String> {
+    let blamed = error.get(ContextKind::InvalidArg)?.to_string();
+    let flag = blamed.split([' ', '[', '=']).next()?;
+    let variable = serve::variable_for(flag.strip_prefix("--")?);
+    let is_typed = std::env::args_os().any(|argument| reference::flag_name(&argument) == flag);
+    (!is_typed && std::env::var_os(&variable).is_some()).then_some(variable)
 }

@@ -24,7 +24,8 @@ pub struct Args {
     /// The server: HOST:PORT or unix:PATH
     #[arg(long, default_value = DEFAULT_GRPC_ADDR, value_name = "ADDR")]
     grpc_addr: String,
-    /// Tokens to take for each descriptor; 0 only checks for room [default: 1]
+    /// Tokens to take for each descriptor; 0 only checks for room. From 2^32 it counts as usage, even if denied
+    /// [default: 1]
     #[arg(long, value_name = "N")]
     cost: Option<u64>,
     /// Use TLS, and trust this CA

@@ -74,7 +74,7 @@ fn is_question(argument: &OsString) -> bool {
 }
 
 /// Up to any `=`.
-fn flag_name(argument: &OsString) -> String {
+pub fn flag_name(argument: &OsString) -> String {
     argument.to_string_lossy().split('=').next().unwrap_or_default().to_owned()
 }
 
