@@ -85,13 +85,13 @@ pub fn run(settings: Settings) -> Result<(), Error> {
 }
 
 async fn serve(settings: Settings) -> Result<(), Error> {
-    let (stop, hangup) = (StopSignals::listen()?, signal(SignalKind::hangup())?);
+    let (mut stop, hangup) = (StopSignals::listen()?, signal(SignalKind::hangup())?);
     let (exporter, health) = (Exporter::install()?, Health::new().await);
 
     let store = open_store(settings.max_buckets, settings.redis, settings.policy.on_store_failure);
     let watch = admin::Watch::start(&settings.admin.audit)?;
     let limiter = Arc::new(Limiter::new(store, settings.policy, Some(watch.clone())));
-    let reloads = follow_rules(settings.rules, &limiter, hangup)?;
+    let Some(reloads) = follow_rules(settings.rules, &limiter, hangup, &mut stop).await? else { return Ok(()) };
     readiness::follow(settings.healthy_when, Arc::clone(&limiter), Arc::clone(&reloads), health.clone()).await;
     tokio::spawn(upkeep::run(Arc::clone(&limiter), exporter.clone()));
     let keeper = settings.state.map(|state| state::Keeper::restore(state, limiter.store().memory())).transpose()?;
@@ -122,9 +122,9 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let (rules, store) = (limiter.loaded().rules.to_string(), limiter.store().status().kind);
     info!(rules, %store, %grpc, %http, %admin, threads = settings.threads, "serving");
 
-    let grace = stop.wait(&health, settings.drain_delay).await;
-    let unfinished_connections = acceptor.close(grace).await;
-    limiter.store().finish(grace).await;
+    stop.wait(&health, settings.drain_delay).await;
+    let unfinished_connections = acceptor.close(stop.end_of_grace()).await;
+    limiter.store().finish(stop.grace).await;
     watch.finish();
     if let Some(tracer) = tracer {
         tracer.finish().await;
@@ -144,16 +144,24 @@ fn open_store(max_buckets: usize, redis: Option<redis::Settings>, on_failure: On
     }
 }
 
-/// Rule files must load now, whereas xDS delivers when it can.
-fn follow_rules(source: RuleSource, limiter: &Arc<Limiter>, hangup: Signal) -> Result<Arc<Reloads>, Error> {
+/// Rule files must load now, whereas xDS delivers when it can. `None` if told to stop meanwhile.
+async fn follow_rules(
+    source: RuleSource,
+    limiter: &Arc<Limiter>,
+    hangup: Signal,
+    stop: &mut StopSignals,
+) -> Result<Option<Arc<Reloads>>, Error> {
     let reloads = Reloads::new(Arc::clone(limiter));
     match source {
         RuleSource::Xds(xds) => tokio::spawn(xds::follow(*xds, Arc::clone(&reloads))),
         RuleSource::Files(files) => {
             let mut watcher = Watcher::new(files);
-            reloads.start_with(watcher.load()?);
+            let Some((rules, watcher)) = stop.unless_stopped(|| (watcher.load(), watcher)).await? else {
+                return Ok(None);
+            };
+            reloads.start_with(rules?);
             tokio::spawn(reload::watch_files(watcher, Arc::clone(&reloads), hangup))
         }
     };
-    Ok(reloads)
+    Ok(Some(reloads))
 }

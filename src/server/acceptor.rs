@@ -89,11 +89,14 @@ impl Acceptor {
         Ok(bound)
     }
 
-    /// Stops accepting and asks every connection to finish. Returns how many had not within `grace`.
-    pub async fn close(self, grace: Duration) -> usize {
+    /// Stops accepting and asks every connection to finish. Returns how many had not by the `deadline`.
+    pub async fn close(self, deadline: impl Future<Output = ()>) -> usize {
         self.closing.cancel();
         self.tracker.close();
-        tokio::time::timeout(grace, self.tracker.wait()).await.ok();
+        tokio::select! {
+            () = self.tracker.wait() => {}
+            () = deadline => {}
+        }
         self.tracker.len()
     }
 

@@ -15,6 +15,7 @@ use http::{Request, Response};
 use http_body::{Body as _, Frame};
 use http_body_util::StreamBody;
 use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
 use tonic::Status;
 use tonic::body::Body;
 use tracing::debug;
@@ -85,12 +86,14 @@ impl Endpoint {
         mut seat: Seat,
     ) -> Result<(), Error> {
         let mut backlog_ticket = None;
-        let mut retirement = pin!(lease.closing.clone().run_until_cancelled_owned(grow_old(self.max_age)).fuse());
+        let closing = &lease.closing;
+        let mut retirement = pin!(closing.run_until_cancelled(grow_old(self.max_age)).fuse());
         let (mut arrived, mut waiting) = (Vec::new(), FuturesUnordered::new());
         let (mut accepted, mut decides) = (0, false);
 
         poll_fn(|cx| {
             if retirement.poll_unpin(cx).is_ready() {
+                closing.cancel();
                 connection.graceful_shutdown();
             }
             // Accepting also writes, so every call that has arrived is accepted before any is answered.
@@ -107,7 +110,7 @@ impl Endpoint {
             let mut answered = false;
             for (request, respond) in arrived.drain(..) {
                 // Most calls finish at once, and need no place among those that wait.
-                let mut call = Box::pin(self.answer(request, respond, backlog));
+                let mut call = Box::pin(self.answer(request, respond, backlog, closing));
                 match call.poll_unpin(cx) {
                     Poll::Ready(_) => answered = true,
                     Poll::Pending => waiting.push(call),
@@ -140,9 +143,10 @@ impl Endpoint {
         mut request: Request<RecvStream>,
         mut respond: SendResponse<Outgoing>,
         backlog: &Backlog,
+        closing: &CancellationToken,
     ) -> Result<(), h2::Error> {
         if !grpc::is_decision(&request) {
-            return Box::pin(self.answer_stream(request, respond, backlog)).await;
+            return Box::pin(self.answer_stream(request, respond, backlog, closing)).await;
         }
         let response = match receive(request.body_mut(), backlog).await? {
             Some(message) => self.services.decide(request.map(|_| message)),
@@ -152,12 +156,13 @@ impl Endpoint {
         send(response, &mut respond, backlog).await
     }
 
-    /// Health watches and reflection can stay open for as long as the peer likes.
+    /// Health watches and reflection stay open for as long as the peer likes, or until the connection is closing.
     async fn answer_stream(
         &self,
         request: Request<RecvStream>,
         mut respond: SendResponse<Outgoing>,
         backlog: &Backlog,
+        closing: &CancellationToken,
     ) -> Result<(), h2::Error> {
         let _held = backlog.hold(MAX_HEADER_BYTES as usize);
         let request = request.map(|mut body| {
@@ -165,7 +170,11 @@ impl Endpoint {
             Body::new(StreamBody::new(data.map_ok(Frame::data)))
         });
         let Ok(response) = self.services.other(request).await;
-        send(response, &mut respond, backlog).await
+        tokio::select! {
+            biased;
+            sent = send(response, &mut respond, backlog) => sent,
+            () = closing.cancelled() => Ok(()),
+        }
     }
 }
 

@@ -201,6 +201,47 @@ fn sigterm_serves_on_unhealthy_and_ctrl_c_does_not_wait() {
 }
 
 #[test]
+fn a_health_watch_does_not_hold_up_the_exit() {
+    let mut server = Server::start(RULES, &["--drain-delay", "0s"]);
+    let client = server.client();
+    client.runtime.block_on(async {
+        let watch = HealthClient::new(client.channel.clone()).watch(HealthCheckRequest::default()).await;
+        let mut watch = watch.unwrap().into_inner();
+        assert_eq!(watch.message().await.unwrap().unwrap().status(), ServingStatus::Serving);
+        server.process.signal(Signal::TERM);
+        while let Ok(Some(news)) = watch.message().await {
+            assert_eq!(news.status(), ServingStatus::NotServing);
+        }
+    });
+    let stopped =
+        client.runtime.block_on(client.runtime.spawn_blocking(move || server.process.wait_for_line("stopped")));
+    assert!(stopped.unwrap().contains("unfinished_connections=0"));
+}
+
+#[test]
+fn either_signal_ends_a_start_that_is_stuck_reading_rules() {
+    let folder = tempfile::tempdir().unwrap();
+    let pipe = folder.path().join("rules");
+    assert!(std::process::Command::new("mkfifo").arg(&pipe).status().unwrap().success());
+    for signal in [Signal::TERM, Signal::INT] {
+        let mut server = Process::start(on_any_ports(spillway().args(["serve", "--rules"]).arg(&pipe)));
+        // This returns once the server has opened the other end.
+        let _writer = std::fs::File::create(&pipe).unwrap();
+        server.signal(signal);
+        assert!(server.wait_for_exit().success());
+    }
+}
+
+#[test]
+fn a_bad_variable_is_named_unless_its_flag_was_typed() {
+    for (args, is_named) in [(&[][..], true), (&["--max-buckets", "many"], false)] {
+        let output = spillway().arg("serve").args(args).env("SPILLWAY_MAX_BUCKETS", "").output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(error.contains("--max-buckets") && error.contains("SPILLWAY_MAX_BUCKETS") == is_named, "{error}");
+    }
+}
+
+#[test]
 fn a_held_call_is_answered_before_the_server_exits() {
     let rules = "{domain: edge, descriptors: [{key: user, rate_limit: {rate: 1/2s, burst: 1, max_delay: 5s}}]}";
     let mut server = Server::start(rules, &["--drain-delay", "0s"]);
