@@ -88,7 +88,8 @@ impl Endpoint {
         let mut backlog_ticket = None;
         let closing = &lease.closing;
         let mut retirement = pin!(closing.run_until_cancelled(grow_old(self.max_age)).fuse());
-        let (mut arrived, mut waiting) = (Vec::new(), FuturesUnordered::new());
+        let (mut arrived, mut decided) = (Vec::new(), Vec::new());
+        let (mut waiting, mut sending) = (FuturesUnordered::new(), FuturesUnordered::new());
         let (mut accepted, mut decides) = (0, false);
 
         poll_fn(|cx| {
@@ -107,17 +108,33 @@ impl Endpoint {
                 accepted += 1;
                 arrived.push(call);
             }
-            let mut answered = false;
             for (request, respond) in arrived.drain(..) {
-                // Most calls finish at once, and need no place among those that wait.
-                let mut call = Box::pin(self.answer(request, respond, backlog, closing));
+                if !grpc::is_decision(&request) {
+                    sending.push(self.answer_stream(request, respond, backlog, closing).boxed());
+                    continue;
+                }
+                // Most calls are decided at once, and need no place among those that wait.
+                let mut call = Box::pin(self.decide(request, backlog));
                 match call.poll_unpin(cx) {
-                    Poll::Ready(_) => answered = true,
-                    Poll::Pending => waiting.push(call),
+                    Poll::Ready(response) => decided.push((response, respond)),
+                    Poll::Pending => waiting.push(call.map(|response| (response, respond))),
+                }
+            }
+            while let Poll::Ready(Some(call)) = waiting.poll_next_unpin(cx) {
+                decided.push(call);
+            }
+            // One step for all the calls, and then the next, keeps each step's code in the cache.
+            let mut answered = !decided.is_empty();
+            for (response, respond) in decided.drain(..) {
+                let Ok(response) = response else { continue };
+                let mut answer = send(response, respond, backlog).boxed();
+                if answer.poll_unpin(cx).is_pending() {
+                    sending.push(answer);
                 }
             }
             arrived.shrink_to(USUAL_CALLS_PER_READ);
-            while let Poll::Ready(Some(_)) = waiting.poll_next_unpin(cx) {
+            decided.shrink_to(USUAL_CALLS_PER_READ);
+            while let Poll::Ready(Some(_)) = sending.poll_next_unpin(cx) {
                 answered = true;
             }
             if answered {
@@ -138,29 +155,20 @@ impl Endpoint {
         .await
     }
 
-    async fn answer(
-        &self,
-        mut request: Request<RecvStream>,
-        mut respond: SendResponse<Outgoing>,
-        backlog: &Backlog,
-        closing: &CancellationToken,
-    ) -> Result<(), h2::Error> {
-        if !grpc::is_decision(&request) {
-            return Box::pin(self.answer_stream(request, respond, backlog, closing)).await;
-        }
+    async fn decide(&self, mut request: Request<RecvStream>, backlog: &Backlog) -> Result<Response<Body>, h2::Error> {
         let response = match receive(request.body_mut(), backlog).await? {
             Some(message) => self.services.decide(request.map(|_| message)),
             None => grpc::refuse(Status::invalid_argument("the call is larger than 4 MiB")),
         };
         let Ok(response) = response.await;
-        send(response, &mut respond, backlog).await
+        Ok(response)
     }
 
     /// Health watches and reflection stay open for as long as the peer likes, or until the connection is closing.
     async fn answer_stream(
         &self,
         request: Request<RecvStream>,
-        mut respond: SendResponse<Outgoing>,
+        respond: SendResponse<Outgoing>,
         backlog: &Backlog,
         closing: &CancellationToken,
     ) -> Result<(), h2::Error> {
@@ -172,7 +180,7 @@ impl Endpoint {
         let Ok(response) = self.services.other(request).await;
         tokio::select! {
             biased;
-            sent = send(response, &mut respond, backlog) => sent,
+            sent = send(response, respond, backlog) => sent,
             () = closing.cancelled() => Ok(()),
         }
     }
@@ -211,7 +219,7 @@ async fn receive(body: &mut RecvStream, backlog: &Backlog) -> Result<Option<Byte
 
 async fn send(
     response: Response<Body>,
-    respond: &mut SendResponse<Outgoing>,
+    mut respond: SendResponse<Outgoing>,
     backlog: &Backlog,
 ) -> Result<(), h2::Error> {
     let (head, mut body) = response.into_parts();
