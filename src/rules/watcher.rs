@@ -76,7 +76,7 @@ impl Watcher {
         Some(compiler.finish())
     }
 
-    /// Even lenient paths may not all vanish once they have held rules: that is a lost mount, not a wish for no limits.
+    /// Even lenient paths may not all vanish once they have held rules. An empty folder is how to ask for no limits.
     fn list(&mut self) -> Vec<(PathBuf, Result<Metadata, Unreadable>)> {
         let (mut listed, paths) = (self.files.list(), &self.files.paths);
         if listed.is_empty() && self.has_found_files && !paths.iter().any(|path| path.exists()) {
